@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+const (
+	exitFailure = 1
+	exitMisuse  = 2
+)
+
+// A usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usageErrorf(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// An exitStatus ends the program with that status and no message: the command has said all there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// A codedError knows its code in the JSON of a failure.
+type codedError interface {
+	error
+	ErrorCode() string
+}
+
+// withCode gives err a code in the JSON of a failure.
+func withCode(code string, err error) error { return errorWithCode{err, code} }
+
+type errorWithCode struct {
+	error
+	code string
+}
+
+func (e errorWithCode) ErrorCode() string { return e.code }
+func (e errorWithCode) Unwrap() error     { return e.error }
+
+// A failure is what --json prints in place of a result.
+type failure struct {
+	Error struct {
+		Code    string `json:"code"`
+		Message string `json:"message"`
+	} `json:"error"`
+}
+
+// fail reports err and returns the exit status for it.
+func (a *app) fail(cmd *cobra.Command, err error) int {
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	var f failure
+	f.Error.Code, f.Error.Message = errorCode(err), strings.TrimSpace(err.Error())
+	status := exitFailure
+	if _, ok := errors.AsType[usageError](err); ok {
+		status = exitMisuse
+		f.Error.Code = "usage"
+		f.Error.Message = fmt.Sprintf("%s; see '%s --help'", strings.Join(strings.Fields(f.Error.Message), " "), cmd.CommandPath())
+	}
+	if a.json {
+		_ = a.printJSON(f) // the line on stderr and the status still tell
+	}
+	a.stderr.paint(red, "sandmount: ")
+	a.note("%s", f.Error.Message)
+	return status
+}
+
+func errorCode(err error) string {
+	if coded, ok := errors.AsType[codedError](err); ok {
+		return coded.ErrorCode()
+	}
+	if errors.Is(err, context.Canceled) {
+		return "interrupted"
+	}
+	return "failed"
+}

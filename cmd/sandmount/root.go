@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+)
+
+// An app is one run of the program: its streams and its global flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr *console
+
+	json bool
+	// started is set once the command line has been accepted. An error before then is misuse.
+	started bool
+}
+
+func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
+	return &app{stdin: stdin, stdout: newConsole(stdout), stderr: newConsole(stderr)}
+}
+
+// Headings of the command list in help.
+const (
+	groupMount   = "mount"
+	groupGit     = "git"
+	groupSandbox = "sandbox"
+	groupAgent   = "agent"
+)
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "sandmount",
+		Short: "Mount a coding agent's sandbox, and publish its work",
+		Long: `Sandmount makes sure that a sandbox exists, mounts its /workspace on this
+machine, and publishes the repository in it with credentials that never enter it.`,
+		Example: `  sandmount mount ~/ws --repo ~/src/project
+  cd ~/ws/repo
+  sandmount exec -- make test
+  sandmount publish -m "Fix the parser"`,
+		Version:       buildVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result, or the failure, as JSON")
+	root.AddGroup(
+		&cobra.Group{ID: groupMount, Title: "Work in a sandbox:"},
+		&cobra.Group{ID: groupGit, Title: "Review and publish:"},
+		&cobra.Group{ID: groupSandbox, Title: "Manage sandboxes:"},
+		&cobra.Group{ID: groupAgent, Title: "Serve and watch agents:"},
+	)
+	addGroup(root, groupMount)
+
+	addGroup(root, groupGit)
+
+	addGroup(root, groupSandbox)
+
+	addGroup(root, groupAgent)
+
+	addGroup(root, "")
+	return root
+}
+
+func addGroup(root *cobra.Command, group string, commands ...*cobra.Command) {
+	for _, cmd := range commands {
+		cmd.GroupID = group
+		root.AddCommand(cmd)
+	}
+}
+
+// run carries out a command line and returns the exit status.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.rootCommand()
+	a.markStart(root)
+	root.SetArgs(args)
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout.raw)
+	root.SetErr(a.stderr.raw)
+
+	cmd, err := root.ExecuteContextC(ctx)
+	a.stderr.clearProgress()
+	if err == nil {
+		return 0
+	}
+	if !a.started {
+		// Parsing may have stopped before it reached --json.
+		a.json = a.json || slices.Contains(args, "--json")
+		err = usageError{err}
+	}
+	return a.fail(cmd, err)
+}
+
+func (a *app) markStart(cmd *cobra.Command) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			a.started = true
+			return run(cmd, args)
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		a.markStart(sub)
+	}
+}
