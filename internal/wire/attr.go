@@ -1,0 +1,114 @@
+package wire
+
+import (
+	"strings"
+	"syscall"
+)
+
+// ID is a file's identity. Gen tells apart the files that have had one inode
+// number in turn.
+type ID struct {
+	_ struct{} `cbor:",toarray"`
+	// Dev is zero on the root's device, whose number may differ in the next sandbox.
+	Dev, Ino, Gen uint64
+}
+
+// Attr is what stat tells of a file, and a little that saves a second question.
+type Attr struct {
+	_                   struct{} `cbor:",toarray"`
+	ID                  ID
+	Size, Blocks        int64
+	Atime, Mtime, Ctime int64
+	// Mode holds the type and permission bits, as st_mode does.
+	Mode, Nlink, UID, GID, Rdev uint32
+	// HasXattrs is false if the file has no attribute in the user namespace.
+	HasXattrs bool
+	// Target is a symbolic link's text.
+	Target string
+}
+
+// Type returns the S_IFMT bits of the mode.
+func (a *Attr) Type() uint32 { return a.Mode & syscall.S_IFMT }
+
+// IsDir reports whether the file is a directory.
+func (a *Attr) IsDir() bool { return a.Type() == syscall.S_IFDIR }
+
+// IsRegular reports whether the file is a regular file.
+func (a *Attr) IsRegular() bool { return a.Type() == syscall.S_IFREG }
+
+// IsSymlink reports whether the file is a symbolic link.
+func (a *Attr) IsSymlink() bool { return a.Type() == syscall.S_IFLNK }
+
+// Check refuses attributes that no file can have.
+func (a *Attr) Check() error {
+	switch a.Type() {
+	case syscall.S_IFREG, syscall.S_IFDIR, syscall.S_IFLNK, syscall.S_IFIFO, syscall.S_IFSOCK, syscall.S_IFCHR, syscall.S_IFBLK:
+	default:
+		return Errorf(CodeProtocol, "a file of mode %#o", a.Mode)
+	}
+	if a.Size < 0 || a.Blocks < 0 || a.ID == (ID{}) {
+		return Errorf(CodeProtocol, "a file with a negative size or no identity")
+	}
+	if len(a.Target) > MaxLinkTarget || strings.Contains(a.Target, "\x00") || a.IsSymlink() == (a.Target == "") {
+		return Errorf(CodeProtocol, "a file with an impossible link target")
+	}
+	return nil
+}
+
+// Entry is a name in a directory.
+type Entry struct {
+	_    struct{} `cbor:",toarray"`
+	Name string
+	// Attr is nil if there is no such name.
+	Attr *Attr
+	// Aside hints that searches pass this name by, because an ignore file lists
+	// it. It only steers prefetching.
+	Aside bool
+}
+
+// Listing is what the server saw of some or all names in a directory. If the
+// session watches, every later change to them reaches it as a [Change].
+type Listing struct {
+	_       struct{} `cbor:",toarray"`
+	Stamp   uint64
+	Dir     Attr
+	Entries []Entry
+	// Complete says that there are no other names.
+	Complete bool
+	// Continued says that the next frame has more of the same listing.
+	Continued bool
+}
+
+// Kind implements [Message].
+func (*Listing) Kind() Kind { return KindListing }
+
+// Check refuses a listing that no directory can have.
+func (l *Listing) Check() error {
+	if err := l.Dir.Check(); err != nil {
+		return err
+	}
+	if !l.Dir.IsDir() {
+		return Errorf(CodeProtocol, "a listing of something that is not a directory")
+	}
+	for i := range l.Entries {
+		if err := checkEntry(l.Entries[i].Name, l.Entries[i].Attr); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkEntry(name string, attr *Attr) error {
+	if !ValidName(name) {
+		return Errorf(CodeProtocol, "a file named %.300q", name)
+	}
+	if attr == nil {
+		return nil
+	}
+	return attr.Check()
+}
+
+// ValidName reports whether a directory can hold name.
+func ValidName(name string) bool {
+	return name != "" && name != "." && name != ".." && len(name) <= MaxName && !strings.ContainsAny(name, "/\x00")
+}

@@ -1,0 +1,249 @@
+package wire
+
+import (
+	"math"
+	"time"
+)
+
+// Handle names an open file within a session. The client chooses it, so a batch
+// can use the handles that it makes. Zero is no handle.
+type Handle uint64
+
+// Access is how a file is opened. Its values are O_RDONLY, O_WRONLY and O_RDWR.
+type Access uint8
+
+// The ways to open a file.
+const (
+	ReadOnly Access = iota
+	WriteOnly
+	ReadWrite
+)
+
+// File says which file an operation is about.
+type File struct {
+	// Path leads to the file without passing a symbolic link.
+	Path string `cbor:",omitempty"`
+	// ID, unless zero, is the file that is meant: if Path leads elsewhere or
+	// nowhere, the operation fails as stale.
+	ID ID `cbor:",omitzero"`
+	// Handle, unless zero, is used in place of Path. A server that does not know
+	// it, as after a restart, first opens it from Path, ID and Access.
+	Handle Handle `cbor:",omitempty"`
+	Access Access `cbor:",omitempty"`
+	// Tenure, unless zero, makes the operation fail if that tenure's locks have ended.
+	Tenure Tenure `cbor:",omitempty"`
+}
+
+// Subject returns the file that an operation is about.
+func (f File) Subject() File { return f }
+
+// Op is one operation of a batch. Those that take a name act on that name in
+// the directory that their File says.
+type Op interface {
+	Message
+	Subject() File
+}
+
+// Owner is who a new file should belong to, if the server may decide that.
+type Owner struct{ UID, GID uint32 }
+
+// Stat gives Attr.
+type Stat struct{ File }
+
+// Lookup gives a listing that has Name. A directory of at most Siblings names
+// is listed completely instead.
+type Lookup struct {
+	File
+	Name     string
+	Siblings int
+}
+
+// List gives a complete listing.
+type List struct{ File }
+
+// Walk gives complete listings of Dirs and, breadth first, of the directories
+// below that are not set aside, until it has given about Budget names. It
+// passes over what it cannot read.
+type Walk struct {
+	File
+	Dirs   []File
+	Budget int
+}
+
+// Open opens Handle on a regular file. It gives Attr and the first Prefix bytes
+// as Read does. A ReadOnly open that gives the whole file keeps nothing open,
+// which Result.Held tells.
+type Open struct {
+	File
+	Prefix int
+	// OrSuccessor opens whichever file has the name now, if that is another, and
+	// gives a listing with the name. The caller then has a file to go on with,
+	// however quickly the name is being replaced.
+	OrSuccessor bool
+}
+
+// Read gives up to Size bytes from Offset, fewer only at the end of the file.
+// [Result.Bytes] returns them.
+type Read struct {
+	File
+	Offset int64
+	Size   int
+}
+
+// Seek gives, in Offset, where the next data or hole starts.
+type Seek struct {
+	File
+	Offset int64
+	Hole   bool
+}
+
+// Xattrs gives all of a file's extended attributes in the user namespace.
+type Xattrs struct{ File }
+
+// StatFS gives Space.
+type StatFS struct{ File }
+
+// Create opens Opens on the regular file Name, which it makes if need be, and
+// gives Attr and a listing. With no Name it makes a file that has none. Mode is
+// exact: the server's umask does not apply.
+type Create struct {
+	File
+	Name                string
+	Opens               Handle
+	OpenAccess          Access
+	Mode                uint32
+	Exclusive, Truncate bool
+	Owner               *Owner
+}
+
+// Make makes a directory, a symbolic link to Target or a special file, as Mode's
+// type says, and gives Attr and a listing.
+type Make struct {
+	File
+	Name       string
+	Mode, Rdev uint32
+	Target     string
+	Owner      *Owner
+}
+
+// Link gives Source the further name Name, and gives Attr and a listing.
+type Link struct {
+	File
+	Name   string
+	Source File
+}
+
+// Remove removes a name, and gives a listing. Attr is the file afterwards.
+type Remove struct {
+	File
+	Name  string
+	IsDir bool
+}
+
+// Rename is renameat2. It gives listings with both names, and in Attr any file
+// that it replaced.
+type Rename struct {
+	File
+	Name    string
+	NewDir  File
+	NewName string
+	Flags   uint32
+}
+
+// Now, as a time in SetAttr, means the server's time.
+const Now = math.MinInt64
+
+// SetAttr changes what is not nil, and gives Attr.
+type SetAttr struct {
+	File
+	Mode, UID, GID     *uint32
+	Size, Atime, Mtime *int64
+}
+
+// Write writes all of Data at Offset or at the end, and gives Attr.
+type Write struct {
+	File
+	Offset int64
+	Append bool
+	Data   []byte `cbor:"-"`
+}
+
+// Allocate is fallocate. It gives Attr.
+type Allocate struct {
+	File
+	Offset, Size int64
+	Mode         uint32
+}
+
+// Copy copies up to Size bytes from Source inside the sandbox, keeping holes.
+// It gives Attr, and in Size how many it copied.
+type Copy struct {
+	File
+	Source                     File
+	Offset, SourceOffset, Size int64
+}
+
+// SetXattr sets or removes an attribute in the user namespace, and gives Attr.
+type SetXattr struct {
+	File
+	Name   string
+	Value  []byte
+	Flags  uint32
+	Remove bool
+}
+
+// Fsync returns once the file or directory is on the sandbox's disk. Later
+// batches do not wait for it.
+type Fsync struct {
+	File
+	DataOnly bool
+}
+
+// Close closes Handle. An unknown handle is no error.
+type Close struct{ File }
+
+// LockType is F_RDLCK, F_WRLCK or F_UNLCK.
+type LockType uint8
+
+// The types of lock.
+const (
+	Shared LockType = iota
+	Exclusive
+	Unlocked
+)
+
+// Range is a lock on the bytes from Start to End, both included.
+type Range struct {
+	Type       LockType
+	Start, End int64
+}
+
+// Lock takes, changes or releases a lock of Owner's, on the file open as Handle.
+// A grant gives Tenure, and then does what Sync does.
+type Lock struct {
+	File
+	Owner uint64
+	Range Range
+	// Flock asks for a flock lock, which covers the file, not an fcntl lock.
+	Flock bool
+	// Wait is how long to keep trying. Later batches do not wait for that.
+	Wait time.Duration
+}
+
+// TestLock gives in Conflict an fcntl lock that would refuse Owner the Range.
+type TestLock struct {
+	File
+	Owner uint64
+	Range Range
+}
+
+// Sync looks for changes that raise no event, and gives in Through the stamp up
+// to which a watcher must have read to have seen all that has happened.
+type Sync struct{ File }
+
+// Tool runs one of the agent's file tools, and gives its reply in Data. Later
+// batches do not wait for it.
+type Tool struct {
+	File
+	Data []byte `cbor:"-"`
+}

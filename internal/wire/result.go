@@ -1,0 +1,137 @@
+package wire
+
+import (
+	"bytes"
+	"strings"
+)
+
+// XattrPrefix starts the name of every extended attribute that is served. The
+// other namespaces hold privileges and labels that mean nothing elsewhere.
+const XattrPrefix = "user."
+
+// Result answers one operation, whose comment says which fields it gives.
+type Result struct {
+	Err *Error `cbor:",omitempty"`
+	// Stamp dates Attr and Data.
+	Stamp uint64 `cbor:",omitempty"`
+	Attr  *Attr  `cbor:",omitempty"`
+	// Listings may come with a failure too, to show why it failed.
+	Listings []*Listing `cbor:"-"`
+	// Bytes that were read are Size long. Data holds those from Offset on, and
+	// the rest are zero, so that holes do not cross the link.
+	Data     []byte  `cbor:"-"`
+	Offset   int64   `cbor:",omitempty"`
+	Size     int64   `cbor:",omitempty"`
+	Held     bool    `cbor:",omitempty"`
+	Xattrs   []Xattr `cbor:",omitempty"`
+	Space    *Space  `cbor:",omitempty"`
+	Conflict *Range  `cbor:",omitempty"`
+	Tenure   Tenure  `cbor:",omitempty"`
+	Through  uint64  `cbor:",omitempty"`
+}
+
+// Xattr is an extended attribute.
+type Xattr struct {
+	Name  string
+	Value []byte
+}
+
+// Space is what statfs tells.
+type Space struct {
+	BlockSize                                 uint32
+	Blocks, Free, Available, Files, FreeFiles uint64
+}
+
+// Kind implements [Message].
+func (*Result) Kind() Kind { return KindResult }
+
+// Failure returns Err as an error.
+func (r *Result) Failure() error {
+	if r.Err == nil {
+		return nil
+	}
+	return r.Err
+}
+
+// SetBytes stores bytes that were read, less long runs of zeros at either end.
+func (r *Result) SetBytes(data []byte) {
+	var zeros [4096]byte
+	r.Size, r.Offset = int64(len(data)), 0
+	for bytes.HasPrefix(data, zeros[:]) {
+		data, r.Offset = data[len(zeros):], r.Offset+int64(len(zeros))
+	}
+	for bytes.HasSuffix(data, zeros[:]) {
+		data = data[:len(data)-len(zeros)]
+	}
+	r.Data = data
+}
+
+// Bytes returns the bytes that a Read or an Open gave.
+func (r *Result) Bytes() []byte {
+	if int64(len(r.Data)) == r.Size {
+		return r.Data
+	}
+	data := make([]byte, r.Size)
+	copy(data[r.Offset:], r.Data)
+	return data
+}
+
+// Check refuses a result that cannot be the answer to op.
+func (r *Result) Check(op Op) error {
+	if r.Attr != nil {
+		if err := r.Attr.Check(); err != nil {
+			return err
+		}
+	}
+	if r.Err != nil {
+		r.Err, r.Data, r.Offset, r.Size = r.Err.Cleaned(), nil, 0, 0
+		return nil
+	}
+	if r.Offset < 0 || r.Size < 0 || (r.Attr == nil && operations[op.Kind()].givesAttr) || !r.fits(op) {
+		return Errorf(CodeProtocol, "an impossible answer to %T", op)
+	}
+	return nil
+}
+
+func (r *Result) fits(op Op) bool {
+	switch op := op.(type) {
+	case *Tool:
+		return true
+	case *Read:
+		return r.holds(op.Size)
+	case *Open:
+		whole := r.Size == r.Attr.Size && op.Access == ReadOnly
+		return r.holds(op.Prefix) && r.Attr.IsRegular() && (r.Held || whole)
+	}
+	return len(r.Data) == 0 && r.complete(op)
+}
+
+func (r *Result) holds(asked int) bool {
+	return r.Size <= int64(asked) && r.Offset <= r.Size && int64(len(r.Data)) <= r.Size-r.Offset
+}
+
+func (r *Result) complete(op Op) bool {
+	switch op := op.(type) {
+	case *Lookup:
+		return len(r.Listings) == 1
+	case *List:
+		return len(r.Listings) == 1 && r.Listings[0].Complete
+	case *Create:
+		return r.Attr.IsRegular()
+	case *Copy:
+		return r.Size <= op.Size
+	case *Seek:
+		return r.Offset >= op.Offset
+	case *StatFS:
+		return r.Space != nil
+	case *TestLock:
+		return r.Conflict == nil || (r.Conflict.Type < Unlocked && 0 <= r.Conflict.Start && r.Conflict.Start <= r.Conflict.End)
+	case *Xattrs:
+		for _, x := range r.Xattrs {
+			if !strings.HasPrefix(x.Name, XattrPrefix) || strings.Contains(x.Name, "\x00") {
+				return false
+			}
+		}
+	}
+	return true
+}
