@@ -71,7 +71,7 @@ func (f *Forge) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer f.mu.Unlock()
 	f.requests = append(f.requests, r.Method+" "+r.URL.EscapedPath())
 	switch {
-	case r.Header.Get("Authorization") != "Bearer "+f.Token:
+	case r.Header.Get("Authorization") != "Bearer "+f.Token: // both forges take every kind of token this way
 		f.dialect.unauthorized(w)
 	case f.limited > 0:
 		f.limited--
