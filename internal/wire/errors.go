@@ -112,7 +112,7 @@ func (e *Error) Cleaned() *Error {
 	clean := &Error{Code: Code(printable(string(e.Code), 64)), Message: printable(e.Message, 4096), Errno: e.Errno}
 	// ENOSYS would turn the operation off for the life of a mount, and ENOTCONN
 	// is how a dead mount is recognised.
-	const lastErrno = syscall.EHWPOISON
+	const lastErrno = 133
 	if e.Errno > lastErrno || e.Errno == syscall.ENOSYS || e.Errno == syscall.ENOTCONN || e.Errno == syscall.EINTR {
 		clean.Errno = syscall.EIO
 	}
