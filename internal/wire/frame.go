@@ -92,6 +92,17 @@ func (b *Buffer) Add(m Message, payload []byte) error {
 	return nil
 }
 
+// Join appends the frames in other, which must not be used again.
+func (b *Buffer) Join(other *Buffer) {
+	b.size += other.size
+	if len(other.parts) == 0 {
+		b.tail.Write(other.tail.Bytes())
+		return
+	}
+	b.parts = append(append(b.parts, b.tail.Bytes()), other.parts...)
+	b.tail = other.tail
+}
+
 // Len returns the number of bytes collected.
 func (b *Buffer) Len() int { return b.size }
 
@@ -182,6 +193,9 @@ func (r *Reader) Decode(m Message) error {
 	}
 	return nil
 }
+
+// HeaderLen returns the size of the current frame's header.
+func (r *Reader) HeaderLen() int { return len(r.header) }
 
 // Payload returns the current frame's payload, which the caller may keep.
 func (r *Reader) Payload() []byte { return r.payload }

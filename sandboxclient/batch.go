@@ -1,0 +1,206 @@
+package sandboxclient
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+// Do performs ops in order, in one round trip, and returns a result for each.
+// One that fails does not stop the others. If any is a mutation, they take their
+// turn in the queue; otherwise they may overtake it.
+func (c *Client) Do(ctx context.Context, ops ...Op) ([]Result, error) {
+	if len(ops) > wire.MaxBatch {
+		return nil, wire.Errorf(ErrTooLarge, "a batch of %d operations is past the limit of %d", len(ops), wire.MaxBatch)
+	}
+	if wire.ClassOf(ops...) != wire.Reads {
+		return c.queue.do(ctx, ops)
+	}
+	results := make([]Result, len(ops))
+	req := readRequest(ops, collect(results))
+	if err := c.exchange(ctx, req); err != nil {
+		return nil, err
+	}
+	return results, nil
+}
+
+// one performs a single operation, and returns its failure as the error.
+func (c *Client) one(ctx context.Context, op Op) (*Result, error) {
+	results, err := c.Do(ctx, op)
+	if err != nil {
+		return nil, err
+	}
+	return &results[0], results[0].Failure()
+}
+
+// CallTool runs one of the server's file tools, at most once, and returns its reply.
+func (c *Client) CallTool(ctx context.Context, request []byte) ([]byte, error) {
+	result, err := c.one(ctx, &wire.Tool{Data: request})
+	if err != nil {
+		return nil, err
+	}
+	return result.Data, nil
+}
+
+// receiver takes the parts of a batch's reply as they arrive.
+type receiver struct {
+	// listing, if not nil, takes each listing in place of its result.
+	listing func(*Listing)
+	result  func(i int, r *Result)
+}
+
+func collect(results []Result) receiver {
+	return receiver{result: func(i int, r *Result) { results[i] = *r }}
+}
+
+func readRequest(ops []Op, to receiver) *request {
+	req := &request{
+		route: wire.RouteBatch,
+		write: func(_ *session, _ *wire.Head, b *wire.Buffer) error { return addOps(b, ops) },
+		read:  func(s *session, r *wire.Reader) error { return readResults(s, r, ops, to) },
+	}
+	// Large files are often compressed already, and would keep both ends busy.
+	for _, op := range ops {
+		switch op.(type) {
+		case *Lookup, *List, *Walk, *Open:
+			req.compress = true
+		}
+	}
+	return req
+}
+
+func addOps(b *wire.Buffer, ops []Op) error {
+	for _, op := range ops {
+		if err := b.Add(op, wire.PayloadOf(op)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readResults(s *session, r *wire.Reader, ops []Op, to receiver) error {
+	listings := listingReader{room: 2 * wire.MaxEntries}
+	var before []*Listing
+	for i := 0; i < len(ops); {
+		kind, err := r.Next()
+		if errors.Is(err, io.EOF) {
+			return io.ErrUnexpectedEOF
+		}
+		if err != nil {
+			return err
+		}
+		switch kind {
+		case wire.KindListing:
+			listing, err := listings.read(r)
+			if err != nil {
+				return err
+			}
+			listing.Stamp = s.lift(listing.Stamp)
+			if _, walk := ops[i].(*Walk); walk && to.listing != nil {
+				to.listing(listing)
+			} else {
+				before = append(before, listing)
+			}
+		case wire.KindResult:
+			result := &Result{Listings: before, Data: r.Payload()}
+			if err := r.Decode(result); err != nil {
+				return err
+			}
+			if err := result.Check(ops[i]); err != nil {
+				return err
+			}
+			result.Stamp = s.lift(result.Stamp)
+			if result.Through != 0 {
+				result.Through = s.lift(result.Through)
+			}
+			to.result(i, result)
+			i, before = i+1, nil
+		default:
+			return wire.Errorf(ErrProtocol, "a frame of kind %d in a batch's reply", kind)
+		}
+	}
+	return nil
+}
+
+// listingReader joins the pages of listings, and refuses a reply that has no end.
+type listingReader struct {
+	// room is what is left of the reply's allowance, in entries of ordinary size.
+	room int
+}
+
+func (l *listingReader) read(r *wire.Reader) (*Listing, error) {
+	whole := new(Listing)
+	if err := r.Decode(whole); err != nil {
+		return nil, err
+	}
+	for page := whole; ; {
+		if err := page.Check(); err != nil {
+			return nil, err
+		}
+		l.room -= 1 + max(len(page.Entries), r.HeaderLen()/128)
+		if l.room < 0 || len(whole.Entries) > wire.MaxEntries {
+			return nil, wire.Errorf(ErrProtocol, "a reply lists more than %d names", wire.MaxEntries)
+		}
+		if !page.Continued {
+			whole.Continued = false
+			return whole, nil
+		}
+		page = new(Listing)
+		if err := r.Expect(page); err != nil {
+			return nil, err
+		}
+		whole.Entries = append(whole.Entries, page.Entries...)
+	}
+}
+
+// bulkLane limits how much is being fetched ahead of need.
+type bulkLane struct {
+	mu     sync.Mutex
+	window window
+	// room is closed, if not nil, when a request ends.
+	room chan struct{}
+}
+
+// Prefetch performs reads that nobody waits for yet, out of the way of other
+// calls, and only as many at a time as the link carries without queueing. size
+// is about how many bytes they will bring. It passes each result to got as it
+// arrives, and a Walk's listings one by one, with an index of -1; after a broken
+// link it may pass some again.
+func (c *Client) Prefetch(ctx context.Context, size int64, ops []Op, got func(i int, r *Result)) error {
+	if len(ops) > wire.MaxBatch || wire.ClassOf(ops...) != wire.Reads {
+		return wire.Errorf(ErrProtocol, "only up to %d reads can be prefetched at once", wire.MaxBatch)
+	}
+	lane := &c.bulk
+	lane.mu.Lock()
+	for !lane.window.admits(size) {
+		if lane.room == nil {
+			lane.room = make(chan struct{})
+		}
+		room := lane.room
+		lane.mu.Unlock()
+		select {
+		case <-room:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+		lane.mu.Lock()
+	}
+	trip := lane.window.begin(size)
+	lane.mu.Unlock()
+
+	req := readRequest(ops, receiver{result: got, listing: func(l *Listing) { got(-1, &Result{Listings: []*Listing{l}}) }})
+	req.bulk = true
+	err := c.exchange(ctx, req)
+
+	lane.mu.Lock()
+	defer lane.mu.Unlock()
+	lane.window.end(trip, err == nil, c.link.roundTrip())
+	if lane.room != nil {
+		close(lane.room)
+		lane.room = nil
+	}
+	return err
+}

@@ -1,0 +1,161 @@
+package sandboxclient
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// chunk is how much of a file goes in one operation.
+const chunk = 4 << 20
+
+func pathError(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: name, Err: err}
+}
+
+// split returns the directory that holds name, and the name in it.
+func split(name string) (File, string) {
+	dir, base := path.Split(strings.TrimRight(name, "/"))
+	return File{Path: dir}, base
+}
+
+// Stat returns the attributes of the file at name. Like lstat, it does not
+// follow a symbolic link.
+func (c *Client) Stat(ctx context.Context, name string) (Attr, error) {
+	result, err := c.one(ctx, &Stat{File: File{Path: name}})
+	if err != nil {
+		return Attr{}, pathError("stat", name, err)
+	}
+	return *result.Attr, nil
+}
+
+// ReadDir returns the entries of a directory, sorted by name.
+func (c *Client) ReadDir(ctx context.Context, name string) ([]Entry, error) {
+	result, err := c.one(ctx, &List{File: File{Path: name}})
+	if err != nil {
+		return nil, pathError("list", name, err)
+	}
+	entries := slices.DeleteFunc(result.Listings[0].Entries, func(e Entry) bool { return e.Attr == nil })
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
+	return entries, nil
+}
+
+// ReadAt reads as [io.ReaderAt] does, from the regular file at name.
+func (c *Client) ReadAt(ctx context.Context, name string, p []byte, offset int64) (int, error) {
+	for n := 0; n < len(p); {
+		size := min(len(p)-n, chunk)
+		result, err := c.one(ctx, &Read{File: File{Path: name}, Offset: offset + int64(n), Size: size})
+		if err != nil {
+			return n, pathError("read", name, err)
+		}
+		if n += copy(p[n:], result.Bytes()); result.Size < int64(size) {
+			return n, io.EOF
+		}
+	}
+	return len(p), nil
+}
+
+// ReadFile returns the contents of the regular file at name, of up to 1 GiB.
+func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
+	file := File{Path: name, Handle: c.NewHandle()}
+	result, err := c.one(ctx, &Open{File: file, Prefix: chunk})
+	if err != nil {
+		return nil, pathError("open", name, err)
+	}
+	data := result.Bytes()
+	if !result.Held {
+		return data, nil
+	}
+	defer c.Defer(&Close{File: file}, func(*Result, error) {})
+	file.ID = result.Attr.ID
+	for result.Size == chunk {
+		if len(data) >= 1<<30 {
+			return nil, pathError("read", name, &Error{Code: ErrTooLarge, Message: "the file is past the limit of 1 GiB"})
+		}
+		if result, err = c.one(ctx, &Read{File: file, Offset: int64(len(data)), Size: chunk}); err != nil {
+			return nil, pathError("read", name, err)
+		}
+		data = append(data, result.Bytes()...)
+	}
+	return data, nil
+}
+
+// WriteFile makes or truncates the file at name, and writes data to it. A new
+// file gets exactly the given permissions.
+func (c *Client) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {
+	dir, base := split(name)
+	if base == "" {
+		return pathError("write", name, &Error{Code: ErrIsADirectory})
+	}
+	file := File{Path: name, Handle: c.NewHandle(), Access: WriteOnly}
+	ops := []Op{&Create{File: dir, Name: base, Opens: file.Handle, OpenAccess: WriteOnly, Mode: uint32(perm.Perm()), Truncate: true}}
+	for offset := 0; ; offset += chunk {
+		end := min(offset+chunk, len(data))
+		ops = append(ops, &Write{File: file, Offset: int64(offset), Data: data[offset:end]})
+		if end == len(data) {
+			ops = append(ops, &Close{File: file})
+		}
+		results, err := c.Do(ctx, ops...)
+		if err = firstFailure(results, err); err != nil && end < len(data) {
+			c.Defer(&Close{File: file}, func(*Result, error) {})
+		}
+		if err != nil || end == len(data) {
+			return pathError("write", name, err)
+		}
+		file.ID, ops = results[0].Attr.ID, nil
+	}
+}
+
+func firstFailure(results []Result, err error) error {
+	for i := range results {
+		if results[i].Err != nil {
+			return results[i].Err
+		}
+	}
+	return err
+}
+
+// MkdirAll makes the directory at name, and those above it that are missing.
+func (c *Client) MkdirAll(ctx context.Context, name string, perm fs.FileMode) error {
+	var ops []Op
+	var dir File
+	for base := range strings.SplitSeq(name, "/") {
+		if base != "" && base != "." {
+			ops = append(ops, &Make{File: dir, Name: base, Mode: syscall.S_IFDIR | uint32(perm.Perm())})
+			dir.Path += base + "/"
+		}
+	}
+	results, err := c.Do(ctx, append(ops, &Stat{File: dir})...)
+	results = slices.DeleteFunc(results, func(r Result) bool { return errors.Is(r.Failure(), ErrAlreadyExists) })
+	if err = firstFailure(results, err); err == nil && !results[len(results)-1].Attr.IsDir() {
+		err = &Error{Code: ErrNotADirectory}
+	}
+	return pathError("mkdir", name, err)
+}
+
+// Remove removes a file or an empty directory.
+func (c *Client) Remove(ctx context.Context, name string) error {
+	dir, base := split(name)
+	_, err := c.one(ctx, &Remove{File: dir, Name: base})
+	if errors.Is(err, ErrIsADirectory) {
+		_, err = c.one(ctx, &Remove{File: dir, Name: base, IsDir: true})
+	}
+	return pathError("remove", name, err)
+}
+
+// Rename moves a file or a directory, replacing what rename(2) would.
+func (c *Client) Rename(ctx context.Context, from, to string) error {
+	op := new(Rename)
+	op.File, op.Name = split(from)
+	op.NewDir, op.NewName = split(to)
+	_, err := c.one(ctx, op)
+	return pathError("rename", from, err)
+}

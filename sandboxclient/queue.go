@@ -1,0 +1,219 @@
+package sandboxclient
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+const (
+	// linger is how long a deferred mutation waits for others to travel with.
+	linger = 2 * time.Millisecond
+	// A batch that has reached either of these leaves at once.
+	batchBytes = 1 << 20
+	batchOps   = 256
+	// maxFlights is how many batches may be unanswered.
+	maxFlights = 64
+	// maxUnsent is how many bytes may wait for room on the link before Defer blocks.
+	maxUnsent = 2 << 20
+)
+
+// queue is the one ordered path of all mutations. Calls wait in it until they
+// are packed into numbered batches, which travel in parallel; the server puts
+// them back in order.
+type queue struct {
+	client *Client
+
+	mu sync.Mutex
+	// progress is signalled when a flight starts or ends.
+	progress sync.Cond
+	waiting  []*call
+	// hurried is how many of waiting should leave without lingering.
+	hurried     int
+	unsentOps   int
+	unsentBytes int64
+	timer       *time.Timer
+	flights     []*flight
+	lastSeq     uint64
+	window      window
+	// lost holds the handles on which a mutation went unanswered. Later ones
+	// would leave a gap in the file, so they fail too.
+	lost   map[Handle]error
+	closed bool
+}
+
+// call is operations that stay together.
+type call struct {
+	ops   []Op
+	bytes int64
+	done  func([]Result, error)
+}
+
+func (q *queue) init(c *Client) {
+	q.client, q.progress.L, q.lost = c, &q.mu, map[Handle]error{}
+	q.timer = time.AfterFunc(time.Hour, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.hurry()
+	})
+	q.timer.Stop()
+}
+
+// Defer puts a mutation in the queue and returns, to let writes be pipelined. It
+// blocks only while the link is full. done is called with the result, from
+// another goroutine unless the client is closed, and must not block.
+func (c *Client) Defer(op Op, done func(*Result, error)) {
+	c.queue.add([]Op{op}, false, func(results []Result, err error) {
+		if err != nil {
+			done(nil, err)
+			return
+		}
+		done(&results[0], results[0].Failure())
+	})
+}
+
+// Flush returns once every mutation that is in the queue has been answered or
+// has failed, and its callback has returned. It makes no request of its own.
+func (c *Client) Flush(ctx context.Context) error {
+	q := &c.queue
+	defer context.AfterFunc(ctx, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.progress.Broadcast()
+	})()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.hurry()
+	if n := len(q.waiting); n > 0 {
+		for last := q.waiting[n-1]; slices.Contains(q.waiting, last) && ctx.Err() == nil; {
+			q.progress.Wait()
+		}
+	}
+	for seq := q.lastSeq; len(q.flights) > 0 && q.flights[0].seq <= seq && ctx.Err() == nil; {
+		q.progress.Wait()
+	}
+	return context.Cause(ctx)
+}
+
+func (q *queue) do(ctx context.Context, ops []Op) ([]Result, error) {
+	type outcome struct {
+		results []Result
+		err     error
+	}
+	answer := make(chan outcome, 1)
+	q.add(ops, true, func(results []Result, err error) { answer <- outcome{results, err} })
+	select {
+	case got := <-answer:
+		return got.results, got.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func (q *queue) add(ops []Op, awaited bool, done func([]Result, error)) {
+	c := &call{ops: ops, done: done}
+	for _, op := range ops {
+		const overhead = 128
+		c.bytes += overhead + int64(len(wire.PayloadOf(op)))
+	}
+	q.mu.Lock()
+	for !awaited && q.unsentBytes > maxUnsent && !q.closed {
+		q.progress.Wait()
+	}
+	if q.closed {
+		q.mu.Unlock()
+		done(nil, errClosed)
+		return
+	}
+	defer q.mu.Unlock()
+	q.waiting = append(q.waiting, c)
+	q.unsentOps, q.unsentBytes = q.unsentOps+len(ops), q.unsentBytes+c.bytes
+	switch {
+	case awaited || q.unsentBytes >= batchBytes || q.unsentOps >= batchOps:
+		q.hurry()
+	case len(q.waiting) == q.hurried+1:
+		q.timer.Reset(linger)
+	}
+}
+
+// hurry sends all that is waiting, as soon as there is room.
+func (q *queue) hurry() {
+	q.timer.Stop()
+	q.hurried = len(q.waiting)
+	q.dispatch()
+}
+
+func (q *queue) dispatch() {
+	limit := maxFlights
+	if q.client.traits.Polled {
+		// Requests take turns there, and a later batch must not get the turn first.
+		limit = 1
+	}
+	for q.hurried > 0 && (q.closed || q.hasRoom(limit)) {
+		taken, ops, bytes := 0, 0, int64(0)
+		for _, c := range q.waiting {
+			if taken > 0 && (ops+len(c.ops) > batchOps || bytes+c.bytes > 2*batchBytes || bytes >= batchBytes) {
+				break
+			}
+			taken, ops, bytes = taken+1, ops+len(c.ops), bytes+c.bytes
+		}
+		if !q.closed && !q.window.admits(bytes) {
+			return
+		}
+		q.lastSeq++
+		f := &flight{queue: q, seq: q.lastSeq, calls: slices.Clone(q.waiting[:taken]), ops: ops, trip: q.window.begin(bytes), ended: make(chan struct{})}
+		f.born, _ = q.client.link.current()
+		q.waiting = slices.Delete(q.waiting, 0, taken)
+		q.hurried, q.unsentOps, q.unsentBytes = max(q.hurried-taken, 0), q.unsentOps-ops, q.unsentBytes-bytes
+		q.flights = append(q.flights, f)
+		q.client.workers.Go(f.run)
+		q.progress.Broadcast()
+	}
+}
+
+// hasRoom also keeps what the server must remember within its limit, while an
+// old batch, such as a long fsync, holds the acknowledgement back.
+func (q *queue) hasRoom(limit int) bool {
+	return len(q.flights) == 0 || (len(q.flights) < limit && q.lastSeq-q.flights[0].seq < wire.MaxRemembered-1)
+}
+
+func (q *queue) land(f *flight, arrived bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.flights = slices.DeleteFunc(q.flights, func(other *flight) bool { return other == f })
+	q.window.end(f.trip, arrived, q.client.link.roundTrip())
+	close(f.ended)
+	q.dispatch()
+	q.progress.Broadcast()
+}
+
+// ack returns the number below which every batch has ended.
+func (q *queue) ack() uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.flights) > 0 {
+		return q.flights[0].seq
+	}
+	return q.lastSeq + 1
+}
+
+func (q *queue) pending() (ops int, bytes int64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, f := range q.flights {
+		ops += f.ops
+	}
+	return ops + q.unsentOps, q.window.inFlight + q.unsentBytes
+}
+
+// close lets all that is waiting go, to fail for want of a client.
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.hurry()
+	q.progress.Broadcast()
+}
