@@ -1,0 +1,173 @@
+package gitbridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/sandmount/sandmount/gitbridge/internal/remote"
+	"github.com/sandmount/sandmount/gitbridge/internal/script"
+	"github.com/sandmount/sandmount/internal/termtext"
+)
+
+// A Code is a class of failure. Match one with errors.Is, or take it with errors.As.
+type Code string
+
+// The classes of failure.
+const (
+	// ErrPermission is a remote or a forge that does not accept the user's credentials.
+	ErrPermission Code = "permission"
+	// ErrNetwork is a remote that cannot be reached, or that broke off.
+	ErrNetwork Code = "network"
+	// ErrStale is a remote branch with commits that the repository lacks.
+	ErrStale Code = "stale"
+	// ErrRejected is a remote's refusal. The message holds its words.
+	ErrRejected Code = "rejected"
+	// ErrNotFound is a repository, a ref or a path that does not exist.
+	ErrNotFound Code = "not_found"
+	// ErrNoRemote is a repository with nowhere to fetch from or publish to.
+	ErrNoRemote Code = "no_remote"
+	// ErrMessageNeeded is uncommitted work without a commit message.
+	ErrMessageNeeded Code = "message_needed"
+	// ErrConflict is a merge with conflicts, or another unfinished operation.
+	ErrConflict Code = "conflict"
+	// ErrHook is a hook that stopped a commit. The message holds its words.
+	ErrHook Code = "hook"
+	// ErrPointers is a change to an LFS file or a submodule, whose contents a push does not carry.
+	ErrPointers Code = "pointers"
+	// ErrBusy is a repository that another git has locked, or keeps changing.
+	ErrBusy Code = "busy"
+	// ErrIdentity is a commit that cannot be attributed or signed.
+	ErrIdentity Code = "identity"
+	// ErrPullRequest is a pull request that could not be opened. The push stands.
+	ErrPullRequest Code = "pull_request"
+	// ErrNoGit is a sandbox without git.
+	ErrNoGit Code = "no_git"
+	// ErrNoRepository is a workspace without a repository.
+	ErrNoRepository Code = "no_repository"
+	// ErrInvalid is an argument that cannot be used.
+	ErrInvalid Code = "invalid"
+	// ErrGit is any other failure of git, or an answer that git cannot have given.
+	ErrGit Code = "git"
+)
+
+func (c Code) Error() string { return string(c) }
+
+// ErrorCode returns the code as it appears in JSON.
+func (c Code) ErrorCode() string { return string(c) }
+
+// A failure has a code, and a printable message for a person.
+type failure struct {
+	message string
+	causes  []error
+}
+
+func (f *failure) Error() string   { return f.message }
+func (f *failure) Unwrap() []error { return f.causes }
+
+func errorf(code Code, format string, args ...any) error {
+	err := fmt.Errorf(format, args...)
+	return &failure{termtext.Clean(err.Error()), []error{code, err}}
+}
+
+func malformed(what string) error {
+	return errorf(ErrGit, "the repository's git gave a malformed %s; check it with `git fsck`", what)
+}
+
+var errHoldsFiles = errors.New("holds files but is not a git repository")
+
+// scriptError words the failure of a script.
+func (b *Bridge) scriptError(out script.Sections, exitCode int, stderr string) error {
+	detail := strings.TrimSpace(out.Text("detail"))
+	switch out.Text("failure") {
+	case "no_git":
+		return errorf(ErrNoGit, "the sandbox has no git; install it there, or use an image that has it")
+	case "no_repository":
+		if detail != "" {
+			return errorf(ErrNoRepository, "%s %w; run `git init` there", b.opts.Dir, errHoldsFiles)
+		}
+		return errorf(ErrNoRepository, "the workspace has no repository; run `git init` or `git clone` in %s", b.opts.Dir)
+	case "no_path":
+		return errorf(ErrNotFound, "%q matches no file in the repository", detail)
+	case "unresolved":
+		return errorf(ErrConflict, "conflicts are unresolved in %s; resolve them and `git add` the files", nameList(out.List("unresolved")))
+	case "unfinished":
+		return errorf(ErrConflict, "a git %s is in progress; finish it with `git %[1]s --continue`, or abort it", detail)
+	case "partial_merge":
+		return errorf(ErrConflict, "a merge is in progress, and cannot be committed in part; name no paths")
+	case "hook":
+		return errorf(ErrHook, "the %s hook stopped the commit; fix what it reports and try again%s", detail, quoted(out.Text("hook_output")))
+	case "locked":
+		return errorf(ErrBusy, "another git holds %s; try again, or remove that file if no git is running", detail)
+	case "moved":
+		return errorf(ErrBusy, "another git kept changing the branch or the index; try again when it has finished")
+	}
+	if stderr == "" {
+		stderr = fmt.Sprintf("exit status %d", exitCode)
+	}
+	return errorf(ErrGit, "git failed in the repository%s", quoted(stderr))
+}
+
+// remoteError adds to a remote's failure what the user can do about it.
+func remoteError(ctx context.Context, address string, err error) error {
+	e, ok := errors.AsType[*remote.Error](err)
+	if !ok {
+		return err
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("talk to the remote: %w", ctx.Err())
+	}
+	name, said := remote.Redact(address), quoted(e.Text)
+	switch e.Kind {
+	case remote.Permission:
+		return errorf(ErrPermission, "%s denied access; check the credentials or the ssh key that your git uses for it%s", name, said)
+	case remote.Network:
+		return errorf(ErrNetwork, "cannot reach %s; check the address, your network and your proxy, then try again%s", name, said)
+	case remote.Certificate:
+		return errorf(ErrNetwork, "cannot trust %s; name its authority with `git config --global http.sslCAInfo FILE`%s", name, said)
+	case remote.NotFound:
+		return errorf(ErrNotFound, "there is no git repository at %s; check the address, and that you have access%s", name, said)
+	case remote.Unsupported:
+		return errorf(ErrInvalid, "cannot use %s as a remote: %s", name, e.Text)
+	case remote.Raced:
+		return errorf(ErrStale, "the branch at %s kept moving during the push; try again%s", name, said)
+	case remote.Incomplete:
+		return errorf(ErrRejected, "%s lacks history that this shallow repository does not have either; push that history from a full clone first%s", name, said)
+	default:
+		return errorf(ErrRejected, "%s refused; deal with its reason, then try again%s", name, said)
+	}
+}
+
+func isRemoteKind(err error, kind remote.Kind) bool {
+	e, ok := errors.AsType[*remote.Error](err)
+	return ok && e.Kind == kind
+}
+
+// quoted sets another program's words after a message: on its line if they are one line, else indented below it.
+func quoted(text string) string {
+	switch text = strings.TrimSpace(text); {
+	case text == "":
+		return ""
+	case !strings.Contains(text, "\n"):
+		return " (" + text + ")"
+	}
+	return ":\n  " + strings.ReplaceAll(text, "\n", "\n  ")
+}
+
+// nameList joins untrusted names into part of one line.
+func nameList(names []string) string {
+	const most = 20
+	text := termtext.Line(strings.Join(names[:min(len(names), most)], ", "))
+	if len(names) > most {
+		text += fmt.Sprintf(" and %d more", len(names)-most)
+	}
+	return text
+}
+
+func count(n int, singular, plural string) string {
+	if n == 1 {
+		return "1 " + singular
+	}
+	return fmt.Sprintf("%d %s", n, plural)
+}

@@ -1,0 +1,134 @@
+// Package objects builds commits, and checks the commits and packs that a sandbox hands over.
+package objects
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/plumbing/object"
+)
+
+const sha1Digits = 40
+
+var idPattern = regexp.MustCompile(`^(?:[0-9a-f]{40}|[0-9a-f]{64})$`)
+
+// IsID reports whether s is the full name of an object.
+func IsID(s string) bool { return idPattern.MatchString(s) }
+
+// IsSHA1 reports whether s is the full name of an object in a SHA-1 repository.
+func IsSHA1(s string) bool { return len(s) == sha1Digits && IsID(s) }
+
+// A Draft is a commit that is yet to be made.
+type Draft struct {
+	Tree              string
+	Parents           []string
+	Author, Committer object.Signature
+	Message           string
+}
+
+// Encode returns the commit's bytes. If sign is not nil, they carry the signature that it makes of them.
+func (d Draft) Encode(sign func(payload []byte) (string, error)) ([]byte, error) {
+	payload, err := d.encode("")
+	if err != nil || sign == nil {
+		return payload, err
+	}
+	signature, err := sign(payload)
+	if err != nil {
+		return nil, err
+	}
+	return d.encode(signature)
+}
+
+func (d Draft) encode(signature string) ([]byte, error) {
+	commit := object.Commit{Author: d.Author, Committer: d.Committer, Message: d.Message, PGPSignature: signature}
+	var encoded plumbing.MemoryObject
+	if err := commit.Encode(&encoded); err != nil {
+		return nil, fmt.Errorf("encode commit: %w", err)
+	}
+	reader, _ := encoded.Reader() // memory does not fail
+	data, _ := io.ReadAll(reader)
+
+	// go-git's ids have room only for SHA-1, so its first line gives way to ids of either size.
+	_, data, _ = bytes.Cut(data, []byte("\n"))
+	ids := "tree " + d.Tree + "\n"
+	for _, parent := range d.Parents {
+		ids += "parent " + parent + "\n"
+	}
+	if signature != "" && !IsSHA1(d.Tree) {
+		data = bytes.Replace(data, []byte("\ngpgsig "), []byte("\ngpgsig-sha256 "), 1)
+	}
+	return append([]byte(ids), data...), nil
+}
+
+// A Commit is one that was read, under the SHA-1 id that its own bytes give it.
+type Commit struct {
+	ID      string
+	Parents []string
+	Message string
+	Signed  bool
+}
+
+// Subject returns the first line of a commit message.
+func Subject(message string) string {
+	subject, _, _ := strings.Cut(strings.TrimSpace(message), "\n")
+	return strings.TrimSpace(subject)
+}
+
+// Batch splits the output of `git cat-file --batch` into the objects' contents. It ignores the names that they came under.
+func Batch(out []byte) ([][]byte, error) {
+	var contents [][]byte
+	for len(out) > 0 {
+		header, rest, _ := bytes.Cut(out, []byte("\n"))
+		size, err := strconv.Atoi(string(header[bytes.LastIndexByte(header, ' ')+1:]))
+		if err != nil || size < 0 || size >= len(rest) {
+			return nil, errors.New("malformed list of objects")
+		}
+		contents, out = append(contents, rest[:size]), rest[size+1:]
+	}
+	return contents, nil
+}
+
+// ParseCommits reads the commits in the output of `git cat-file --batch`, and hashes each.
+func ParseCommits(out []byte) ([]Commit, error) {
+	contents, err := Batch(out)
+	if err != nil {
+		return nil, err
+	}
+	commits := make([]Commit, len(contents))
+	for i, data := range contents {
+		var encoded plumbing.MemoryObject
+		encoded.SetType(plumbing.CommitObject)
+		_, _ = encoded.Write(data) // memory does not fail
+		var decoded object.Commit
+		if err := decoded.Decode(&encoded); err != nil {
+			return nil, fmt.Errorf("decode commit: %w", err)
+		}
+		commits[i] = Commit{ID: decoded.Hash.String(), Message: decoded.Message, Signed: decoded.PGPSignature != ""}
+		for _, parent := range decoded.ParentHashes {
+			commits[i].Parents = append(commits[i].Parents, parent.String())
+		}
+	}
+	return commits, nil
+}
+
+// Descends reports whether the commits prove that tip is, or descends from, ancestor.
+func Descends(commits []Commit, tip, ancestor string) bool {
+	unvisited := make(map[string][]string, len(commits))
+	for _, c := range commits {
+		unvisited[c.ID] = c.Parents
+	}
+	for queue := []string{tip}; len(queue) > 0; queue = queue[1:] {
+		if queue[0] == ancestor {
+			return true
+		}
+		queue = append(queue, unvisited[queue[0]]...)
+		delete(unvisited, queue[0])
+	}
+	return false
+}

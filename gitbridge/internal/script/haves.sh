@@ -1,0 +1,9 @@
+# Says what the repository has, ahead of a fetch. Variables: tracking.
+enter
+section tracking
+git for-each-ref --format='%(objectname) %(refname)' "$tracking"
+section recent
+git rev-list --ignore-missing -n 256 HEAD refs/sandmount/seeded refs/sandmount/upstream --
+section shallow
+shallow=$(git rev-parse --git-path shallow)
+if [ -f "$shallow" ]; then cat "$shallow"; fi

@@ -1,0 +1,103 @@
+# Shared by every script. Variables: boundary, repo.
+set -eu
+unset CDPATH GIT_DIR GIT_WORK_TREE GIT_COMMON_DIR GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES
+gitdir= scratch= locked= excludes=
+
+section() { printf '\n%s %s\n' "$boundary" "$1"; }
+emit() { section "$1"; printf '%s\n' "$2"; }
+# fail KIND [TEXT] ends the script with a failure that the caller knows by name.
+fail() { emit failure "$1"; emit detail "${2-}"; exit 1; }
+
+git() {
+	if [ -n "$excludes" ]; then set -- -c core.excludesFile="$excludes" "$@"; fi
+	command git --no-replace-objects --no-optional-locks -c core.checkStat=default -c core.quotePath=true "$@"
+}
+in_index() ( export GIT_INDEX_FILE="$1"; shift; git "$@" )
+resolve() { git rev-parse -q --verify "$1" || :; }
+# present keeps the ids on its input that name an object here. A partial clone is not to fetch the others.
+present() (
+	export GIT_NO_LAZY_FETCH=1
+	git cat-file --batch-check='%(objectname)' | sed '/ /d'
+)
+
+clean_up() {
+	if [ -n "$locked" ]; then rm -f "$gitdir/index.lock"; fi
+	if [ -n "$scratch" ]; then rm -rf "$scratch"; fi
+}
+trap clean_up EXIT
+trap 'exit 1' HUP INT TERM PIPE
+
+have_git() ( unset -f git; command -v git >/dev/null )
+
+# enter goes to the repository, and never to one around it.
+enter() {
+	if [ -n "$gitdir" ]; then return; fi
+	if [ ! -e "$repo/.git" ]; then fail no_repository "$(ls -A "$repo" 2>/dev/null | head -n 1)"; fi
+	have_git || fail no_git
+	cd -P "$repo"
+	export GIT_CEILING_DIRECTORIES="${PWD%/*}"
+	gitdir=$(git rev-parse --absolute-git-dir)
+}
+
+read_head() {
+	ref=$(git symbolic-ref -q HEAD || :)
+	head=$(resolve HEAD)
+}
+
+# empty_tree stands in for the commit of a branch that has none yet.
+empty_tree() { git hash-object -t tree /dev/null; }
+
+make_scratch() {
+	if [ -z "$scratch" ]; then
+		scratch=$gitdir/sandmount-$boundary
+		mkdir "$scratch"
+	fi
+}
+
+# quarantine keeps new objects in the scratch directory.
+quarantine() {
+	make_scratch
+	objects=$(cd -P "$(git rev-parse --git-path objects)" && pwd)
+	mkdir -p "$scratch/objects/pack" "$scratch/objects/info"
+	printf '%s\n' "$objects" >"$scratch/objects/info/alternates"
+	export GIT_OBJECT_DIRECTORY="$scratch/objects"
+}
+
+# add_ignores applies the user's patterns beside the global ones of this side. git takes only one such file.
+add_ignores() {
+	if [ -z "$1" ]; then return; fi
+	make_scratch
+	own=$(git config --path core.excludesFile) || own=${XDG_CONFIG_HOME:-${HOME-}/.config}/git/ignore
+	{ if [ -f "$own" ]; then cat "$own"; fi; printf '\n%s\n' "$1"; } >"$scratch/ignore"
+	excludes=$scratch/ignore
+}
+
+# copy_index keeps the file's time, by which git knows which entries it may trust.
+copy_index() {
+	if [ -f "$gitdir/index" ]; then cp -p "$gitdir/index" "$1"; else in_index "$1" read-tree --empty; fi
+}
+
+# operation names what git is in the middle of, if anything.
+operation() {
+	if [ -d "$gitdir/rebase-merge" ] || [ -e "$gitdir/rebase-apply/rebasing" ]; then echo rebase
+	elif [ -d "$gitdir/rebase-apply" ]; then echo am
+	elif [ -e "$gitdir/MERGE_HEAD" ]; then echo merge
+	elif [ -n "$(resolve CHERRY_PICK_HEAD)" ]; then echo cherry-pick
+	elif [ -n "$(resolve REVERT_HEAD)" ]; then echo revert
+	fi
+}
+
+gitlinks() { git ls-files -s -z | tr '\n\0' '?\n' | LC_ALL=C sed -n 's/^160000 [0-9a-f]* 0.//p'; }
+
+# dirty_submodules lists the submodules with work that no commit here can carry.
+# git itself overlooks files in the directory of one that is not initialised.
+dirty_submodules() {
+	gitlinks | while IFS= read -r path; do
+		if [ -e "$path/.git" ]; then
+			work=$(git -C "$path" status --porcelain --untracked-files=normal) || work=unknown
+		else
+			work=$(ls -A "./$path" 2>/dev/null || :)
+		fi
+		if [ -n "$work" ]; then printf '%s\0' "$path"; fi
+	done
+}

@@ -1,0 +1,171 @@
+package usergit
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const connectTimeout = 30 * time.Second
+
+// HTTP returns a transport with the user's proxy and TLS settings for u, and the headers that git would add.
+func (g *Git) HTTP(ctx context.Context, u *url.URL) (*http.Transport, http.Header, error) {
+	settings, err := g.httpSettings(ctx, u)
+	if err != nil {
+		return nil, nil, err
+	}
+	tlsConfig, err := g.tlsConfig(settings)
+	if err != nil {
+		return nil, nil, err
+	}
+	proxy, err := g.proxy(settings, u)
+	if err != nil {
+		return nil, nil, err
+	}
+	version, _ := lookup(settings, "http.version")
+	return &http.Transport{
+		Proxy:               http.ProxyURL(proxy),
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: connectTimeout,
+		IdleConnTimeout:     connectTimeout,
+		ForceAttemptHTTP2:   version != "HTTP/1.1",
+	}, g.extraHeaders(settings), nil
+}
+
+// httpSettings returns the http.* settings that apply to u.
+func (g *Git) httpSettings(ctx context.Context, u *url.URL) ([]Setting, error) {
+	if !slices.ContainsFunc(g.config, func(s Setting) bool { return strings.HasPrefix(s.Key, "http.") }) {
+		return nil, nil
+	}
+	// git fails when nothing matches, so give it something that always does.
+	out, err := g.Run(ctx, nil, "-c", "http.sandmount=true", "config", "-z", "--get-urlmatch", "http", u.String())
+	if err != nil {
+		return nil, fmt.Errorf("read your git configuration: %w", err)
+	}
+	return ParseConfig(out), nil
+}
+
+// extraHeaders returns the values of http.extraHeader. URL matching reports only
+// the last; the others are those listed before it under the same key.
+func (g *Git) extraHeaders(settings []Setting) http.Header {
+	header := http.Header{}
+	last, _ := lookup(settings, "http.extraheader")
+	var keys []string
+	for _, s := range g.config {
+		if s.Value == last && strings.HasPrefix(s.Key, "http.") && strings.HasSuffix(s.Key, ".extraheader") {
+			keys = append(keys, s.Key)
+		}
+	}
+	// With several candidates there is no telling which key matched, and the others' headers are for other hosts.
+	values := []Setting{{Value: last}}
+	if keys = slices.Compact(keys); len(keys) == 1 {
+		values = slices.DeleteFunc(slices.Clone(g.config), func(s Setting) bool { return s.Key != keys[0] })
+	}
+	for _, s := range values {
+		if name, value, ok := strings.Cut(s.Value, ":"); ok {
+			header.Add(name, strings.TrimSpace(value))
+		} else {
+			clear(header)
+		}
+	}
+	return header
+}
+
+func (g *Git) tlsConfig(settings []Setting) (*tls.Config, error) {
+	path := func(variable, key string) string {
+		value, _ := lookup(settings, key)
+		return g.expand(cmp.Or(g.Getenv(variable), value))
+	}
+	verify, verifySet := lookup(settings, "http.sslverify")
+	config := &tls.Config{
+		InsecureSkipVerify: g.Getenv("GIT_SSL_NO_VERIFY") != "" || verifySet && !True(verify), //nolint:gosec // the user's own setting
+	}
+
+	var bundles []string
+	if dir := path("GIT_SSL_CAPATH", "http.sslcapath"); dir != "" {
+		entries, err := os.ReadDir(dir)
+		if err != nil {
+			return nil, fmt.Errorf("read http.sslCAPath: %w", err)
+		}
+		for _, entry := range entries {
+			if !entry.IsDir() {
+				bundles = append(bundles, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	if file := path("GIT_SSL_CAINFO", "http.sslcainfo"); file != "" {
+		bundles = append(bundles, file)
+	}
+	if len(bundles) > 0 {
+		// Debian's curl keeps trusting the system's directory beside a bundle.
+		var err error
+		if config.RootCAs, err = x509.SystemCertPool(); err != nil {
+			return nil, fmt.Errorf("read the system's certificates: %w", err)
+		}
+	}
+	for _, file := range bundles {
+		pem, err := os.ReadFile(file)
+		if err != nil {
+			return nil, fmt.Errorf("read the certificates that your git configuration names: %w", err)
+		}
+		config.RootCAs.AppendCertsFromPEM(pem)
+	}
+
+	if file := path("GIT_SSL_CERT", "http.sslcert"); file != "" {
+		certificate, err := tls.LoadX509KeyPair(file, cmp.Or(path("GIT_SSL_KEY", "http.sslkey"), file))
+		if err != nil {
+			return nil, fmt.Errorf("read http.sslCert: %w", err)
+		}
+		config.Certificates = []tls.Certificate{certificate}
+	}
+	return config, nil
+}
+
+// proxy follows curl's rules. Those of net/http differ: they ignore all_proxy and exempt loopback.
+func (g *Git) proxy(settings []Setting, u *url.URL) (*url.URL, error) {
+	address, set := lookup(slices.Concat(settings, g.config), "remote.origin.proxy")
+	if !set {
+		address, set = lookup(settings, "http.proxy")
+	}
+	if !set {
+		address = g.Getenv("http_proxy")
+		if u.Scheme == "https" {
+			address = cmp.Or(g.Getenv("https_proxy"), g.Getenv("HTTPS_PROXY"))
+		}
+		address = cmp.Or(address, g.Getenv("all_proxy"), g.Getenv("ALL_PROXY"))
+	}
+	if address == "" || exempt(cmp.Or(g.Getenv("no_proxy"), g.Getenv("NO_PROXY")), u.Hostname()) {
+		return nil, nil
+	}
+	if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	proxy, err := url.Parse(address)
+	if err != nil {
+		return nil, fmt.Errorf("your proxy setting is not a URL: %w", err.(*url.Error).Err) //nolint:errorlint // the outer error quotes the password
+	}
+	return proxy, nil
+}
+
+func exempt(noProxy, host string) bool {
+	ip, _ := netip.ParseAddr(host) // a name is in no prefix
+	for entry := range strings.FieldsSeq(strings.ToLower(strings.ReplaceAll(noProxy, ",", " "))) {
+		prefix, err := netip.ParsePrefix(entry)
+		if entry == "*" || err == nil && prefix.Contains(ip) || strings.HasSuffix("."+strings.ToLower(host), "."+strings.Trim(entry, ".")) {
+			return true
+		}
+	}
+	return false
+}
