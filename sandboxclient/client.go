@@ -35,9 +35,10 @@ type Client struct {
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
 
-	link  link
-	queue queue
-	bulk  bulkLane
+	link     link
+	queue    queue
+	bulk     bulkLane
+	commands commandIDs
 	// poll wakes a watcher on a polled carrier.
 	poll chan struct{}
 
