@@ -59,7 +59,7 @@ machine, and publishes the repository in it with credentials that never enter it
 
 	addGroup(root, groupAgent)
 
-	addGroup(root, "")
+	addGroup(root, "", a.relayCommand())
 	return root
 }
 

@@ -1,0 +1,152 @@
+// Package serverbin describes the binary that is copied into a sandbox to serve
+// it, and writes the shell code that finds and installs it there.
+package serverbin
+
+import (
+	"crypto/sha256"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+// Binary is an open executable. It stays the same though its path is replaced.
+type Binary struct {
+	file    *os.File
+	size    int64
+	version string
+	arch    string
+	dynamic bool
+}
+
+// Open reads the identity of the Linux executable at path.
+func Open(path string) (*Binary, error) {
+	if path == "" {
+		return nil, errors.New("no server binary is named")
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("server binary: %w", err)
+	}
+	b, err := identify(file)
+	if err != nil {
+		_ = file.Close()
+		return nil, fmt.Errorf("server binary %s is not a Linux executable: %w", path, err)
+	}
+	return b, nil
+}
+
+func identify(file *os.File) (*Binary, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	program, err := elf.NewFile(file)
+	if err != nil {
+		return nil, err
+	}
+	b := &Binary{
+		file:    file,
+		size:    info.Size(),
+		arch:    goArch(strings.ToLower(strings.TrimPrefix(program.Machine.String(), "EM_"))),
+		dynamic: slices.ContainsFunc(program.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }),
+	}
+	// Go's build id holds a hash of the contents, and saves every connection
+	// from reading them. Reproducible builds may leave it empty.
+	var identity io.Reader = b.Contents()
+	const noteHeader = 16
+	if note := program.Section(".note.go.buildid"); note != nil && note.Size > 2*noteHeader {
+		identity = note.Open()
+	}
+	hash := sha256.New()
+	if _, err := io.Copy(hash, identity); err != nil {
+		return nil, err
+	}
+	b.version = fmt.Sprintf("%x", hash.Sum(nil)[:8])
+	return b, nil
+}
+
+// goArch turns the name that ELF or uname has for a machine into Go's.
+func goArch(machine string) string {
+	switch machine {
+	case "x86_64":
+		return "amd64"
+	case "aarch64":
+		return "arm64"
+	}
+	return machine
+}
+
+// Close releases the file.
+func (b *Binary) Close() error { return b.file.Close() }
+
+// Contents returns a new reader of the whole binary.
+func (b *Binary) Contents() *io.SectionReader { return io.NewSectionReader(b.file, 0, b.size) }
+
+// Fits reports whether the binary runs where "uname -sm" prints platform.
+func (b *Binary) Fits(platform string) error {
+	system, machine, _ := strings.Cut(platform, " ")
+	if system != "Linux" {
+		return fmt.Errorf("the sandbox runs %q, and the server needs Linux", platform)
+	}
+	if arch := goArch(machine); arch != b.arch {
+		return fmt.Errorf("the sandbox's architecture is %q and the server binary's is %q; "+
+			"build one with CGO_ENABLED=0 and that GOARCH, and name it in SANDMOUNT_SERVER_BIN", arch, b.arch)
+	}
+	return nil
+}
+
+// Say returns a command that prints one of a relay's lines. The value is shell
+// text. The line does not appear in the command, which a terminal would echo.
+func Say(word, value string) string {
+	return fmt.Sprintf(`printf '\n%%s%%s %%s\n' '%s' %s "%s"`, wire.RelayPrefix, word, value)
+}
+
+// Heard parses a line that Say or a relay printed.
+func Heard(line string) (word, value string, ok bool) {
+	rest, ok := strings.CutPrefix(line, wire.RelayPrefix)
+	word, value, _ = strings.Cut(strings.TrimRight(rest, "\r\n"), " ")
+	return word, value, ok
+}
+
+// Quote makes any string one word of a shell command.
+func Quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+
+// Locate returns shell code that sets $bin to where this version is or will be
+// installed: in the first folder that is private and allows execution.
+func (b *Binary) Locate() string {
+	return `uid=$(id -u); bin=
+for dir in "${TMPDIR:-/tmp}/sandmount-$uid" "$HOME/.cache/sandmount" "/dev/shm/sandmount-$uid"; do
+	[ -d "$dir" ] || (umask 077; mkdir -p "$dir") 2>/dev/null
+	[ -O "$dir" ] && [ ! -h "$dir" ] || continue
+	[ -f "$dir/server-` + b.version + `" ] || (
+		probe=$dir/probe.$$; trap 'rm -f "$probe"' EXIT
+		echo '#!/bin/sh' >"$probe" && chmod 700 "$dir" "$probe" && "$probe"
+	) </dev/null 2>/dev/null || continue
+	bin=$dir/server-` + b.version + `; break
+done
+[ -n "$bin" ] || { echo "no folder where the server can be written and run; set TMPDIR in the sandbox to one" >&2; exit 1; }
+`
+}
+
+// Install returns shell code that makes $bin of what the command source prints,
+// whole or not at all, and clears away old versions. The tag must be unique.
+func (b *Binary) Install(source, tag string) string {
+	code := fmt.Sprintf(`find "$dir" -name 'server-*' -mtime +7 -exec rm -f {} \; 2>/dev/null
+part=$bin.%s
+%s >"$part" && [ $(wc -c <"$part") -eq %d ] && chmod 700 "$part" ||
+	{ rm -f "$part"; echo "the server could not be copied to $dir" >&2; exit 1; }
+`, tag, source, b.size)
+	advice := "the server binary does not run in the sandbox"
+	if b.dynamic {
+		advice += ", as it is dynamically linked; build it with CGO_ENABLED=0"
+	}
+	return code + fmt.Sprintf(`"$part" relay --help </dev/null >/dev/null || { rm -f "$part"; echo %s >&2; exit 1; }
+mv -f "$part" "$bin" || exit 1
+`, Quote(advice))
+}
