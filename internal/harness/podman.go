@@ -1,0 +1,86 @@
+package harness
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+)
+
+// The default limits are higher than many machines allow, and a machine without
+// systemd has neither its cgroup manager nor its journal.
+const containersConf = `[containers]
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+log_driver = "k8s-file"
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+lock_type = "file"
+tmp_dir = "%[1]s/tmp"
+[network]
+network_config_dir = "%[1]s/networks"
+`
+
+const storageConf = `[storage]
+driver = "overlay"
+graphroot = "%[1]s/storage"
+runroot = "%[1]s/run"
+`
+
+// makeImage builds a root filesystem from busybox and the programs in "$@".
+const makeImage = `
+name=$1 busybox=$2; shift 2
+cd "$(mktemp -d -p .)"; chmod 755 .
+mkdir -p bin etc root tmp usr/bin; chmod 1777 tmp
+printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n' > etc/passwd
+printf 'root:x:0:\nnogroup:x:65534:\n' > etc/group
+cp "$busybox" bin/busybox
+for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln -s busybox "bin/$applet"; done
+for program; do
+	cp "$program" usr/bin
+	ldd "$program" | grep -o '/[^ ]*' | xargs -r cp -L --parents -t .
+done
+tar -c . | podman import -q --change 'CMD ["/bin/sh"]' --change 'ENV PATH=/usr/bin:/bin' - "$name"`
+
+// An Engine is a podman with storage of its own, serving the Docker API.
+type Engine struct {
+	Host string // the value for DOCKER_HOST
+
+	user *User
+}
+
+// Podman starts an engine that has no images. Its containers end with the test.
+// They can be given no network but "none".
+func Podman(t testing.TB) *Engine {
+	t.Helper()
+	RequireRoot(t)
+	Require(t, "podman", "runc")
+	u := NewUser(t)
+	dir := u.Dir("podman")
+	WriteFile(t, dir+"/containers.conf", fmt.Sprintf(containersConf, dir))
+	WriteFile(t, dir+"/storage.conf", fmt.Sprintf(storageConf, dir))
+	u.Env = append(u.Env, "CONTAINERS_CONF="+dir+"/containers.conf", "CONTAINERS_STORAGE_CONF="+dir+"/storage.conf")
+
+	socket := filepath.Join(dir, "api.sock")
+	e := &Engine{Host: "unix://" + socket, user: u}
+	e.Command("system", "service", "--time=0", e.Host).Start().AwaitListener("unix", socket)
+	t.Cleanup(func() { e.Command("rm", "--all", "--force", "--time=0").Run() })
+	return e
+}
+
+// Command prepares a podman command on this engine.
+func (e *Engine) Command(args ...string) *Command { return e.user.Command("podman", args...) }
+
+// Image imports an image that holds busybox and the named programs of this
+// machine, such as "git", and returns its full name.
+func (e *Engine) Image(name string, programs ...string) string {
+	t := e.user.t
+	t.Helper()
+	name = "localhost/" + name + ":latest"
+	args := []string{name, Program(t, "busybox")}
+	for _, program := range programs {
+		args = append(args, Program(t, program))
+	}
+	e.user.Sh(e.user.Home, makeImage, args...)
+	return name
+}
