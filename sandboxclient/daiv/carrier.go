@@ -1,0 +1,167 @@
+package daiv
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/sandmount/sandmount/internal/wire"
+	"github.com/sandmount/sandmount/sandboxclient"
+	"github.com/sandmount/sandmount/sandboxclient/internal/serverbin"
+)
+
+// batchBytes is the size at which a batch takes no more requests.
+const batchBytes = 16 << 20
+
+// Limitations says, for a person, what is weaker on daiv than on other carriers.
+func Limitations() []string {
+	return []string{
+		"changes in the sandbox are polled every second, not pushed",
+		"each round trip is a daiv command, and waits for other clients' commands for up to ten minutes",
+		"after two idle minutes polling stops, so watchers hear nothing, and locks end ten minutes later",
+		"the files last only as long as the session, which daiv reaps when it has been idle or stopped for hours",
+	}
+}
+
+// DialOptions says what to serve a session with.
+type DialOptions struct {
+	// Binary is the local path of a sandmount binary that can run in the
+	// session. It is required.
+	Binary string
+}
+
+// Dial returns a carrier to the workspace of a session, with exact bytes, modes
+// and times. It restarts the session if it was stopped, and copies the server in
+// if this version is not there yet.
+//
+// Requests that are made together share one daiv command, which relays them to
+// a server that stays in the session. They are encrypted, since daiv logs
+// commands. A session that has been reaped gives [sandboxclient.ErrWorkspaceGone].
+func (c *Client) Dial(ctx context.Context, session string, opts DialOptions) (sandboxclient.Carrier, error) {
+	binary, err := serverbin.Open(opts.Binary)
+	if err != nil {
+		return nil, err
+	}
+	r := &relay{client: c, session: session, binary: binary}
+	if err := r.greet(ctx); err != nil {
+		_ = binary.Close()
+		return nil, err
+	}
+	k := &carrier{relay: r, queue: make(chan *passenger), done: make(chan struct{})}
+	k.life, k.end = context.WithCancel(context.WithoutCancel(ctx))
+	go k.work()
+	return k, nil
+}
+
+// A carrier has one command in flight at a time, since the session's lock would
+// admit no more. Requests that arrive meanwhile make up the next batch.
+type carrier struct {
+	relay *relay
+	life  context.Context
+	end   context.CancelFunc
+	queue chan *passenger
+	done  chan struct{}
+}
+
+type passenger struct {
+	call wire.RelayCall
+	// done is closed once answer or err is set.
+	done   chan struct{}
+	answer wire.RelayAnswer
+	err    error
+}
+
+func (k *carrier) Traits() sandboxclient.Traits {
+	return sandboxclient.Traits{Polled: true, BusyWait: k.relay.client.opts.BusyWait}
+}
+
+func (k *carrier) Close() error {
+	k.end()
+	<-k.done
+	return k.relay.binary.Close()
+}
+
+func (k *carrier) RoundTrip(req *http.Request) (*http.Response, error) {
+	p := &passenger{call: wire.RelayCall{Method: req.Method, Target: req.URL.RequestURI(), Header: req.Header.Clone()}, done: make(chan struct{})}
+	if req.Body != nil {
+		defer req.Body.Close()
+		var err error
+		if p.call.Body, err = io.ReadAll(req.Body); err != nil {
+			return nil, notSent(err)
+		}
+	}
+	ctx := req.Context()
+	select {
+	case k.queue <- p:
+	case <-k.life.Done():
+		return nil, notSent(net.ErrClosed)
+	case <-ctx.Done():
+		return nil, notSent(context.Cause(ctx))
+	}
+	select {
+	case <-p.done:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if p.err != nil {
+		return nil, p.err
+	}
+	if p.answer.Failure != "" {
+		return nil, errors.New((&wire.Error{Message: p.answer.Failure}).Cleaned().Message)
+	}
+	return &http.Response{
+		StatusCode:    p.answer.Status,
+		Status:        fmt.Sprintf("%d %s", p.answer.Status, http.StatusText(p.answer.Status)),
+		Header:        p.answer.Header,
+		Body:          io.NopCloser(bytes.NewReader(p.answer.Body)),
+		ContentLength: int64(len(p.answer.Body)),
+		Request:       req,
+	}, nil
+}
+
+func (k *carrier) work() {
+	defer close(k.done)
+	for {
+		select {
+		case first := <-k.queue:
+			k.carry(k.gather(first))
+		case <-k.life.Done():
+			return
+		}
+	}
+}
+
+func (k *carrier) gather(first *passenger) []*passenger {
+	batch := []*passenger{first}
+	for size := len(first.call.Body); size < batchBytes && len(batch) < wire.MaxRelayCalls; {
+		select {
+		case p := <-k.queue:
+			batch, size = append(batch, p), size+len(p.call.Body)
+		default:
+			return batch
+		}
+	}
+	return batch
+}
+
+func (k *carrier) carry(batch []*passenger) {
+	// A daiv that never answers must not hold up every later request.
+	ctx, cancel := context.WithTimeout(k.life, k.relay.client.opts.BusyWait+relayTimeout+time.Minute)
+	defer cancel()
+	calls := make([]wire.RelayCall, len(batch))
+	for i, p := range batch {
+		calls[i] = p.call
+	}
+	answers, err := k.relay.pass(ctx, calls)
+	for i, p := range batch {
+		if p.err = err; err == nil {
+			p.answer = answers[i]
+		}
+		close(p.done)
+	}
+}
