@@ -1,0 +1,273 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// Config is what a Core is made of. Only Store and Providers are required.
+type Config struct {
+	Store Store
+	// Providers are keyed by the name that [Settings.Provider] holds.
+	Providers map[string]Provider
+	// DefaultProvider serves a new holder that names none. It may be omitted if there is only one.
+	DefaultProvider string
+	// Secret keys the names of sandboxes, and has at least 32 characters. The default is the
+	// one that the store generated.
+	Secret string
+
+	// Authorize refuses a caller, whom it finds in ctx, by returning an error. For a guest it is
+	// asked about the host too, except when only the guest is stopped or removed.
+	Authorize func(ctx context.Context, h Holder, intent Intent) error
+	// Quota is asked before each new sandbox. A holder that is alreadyProvisioned is replacing its
+	// own, and is not counted against the limit; an error refuses it all the same.
+	Quota func(ctx context.Context, h Holder, alreadyProvisioned bool) (Quota, error)
+	// Network turns the policy that was asked for into the one that holds, or refuses.
+	// It is asked on every ensure, and a new answer replaces the sandbox.
+	Network func(ctx context.Context, h Holder, asked Network) (Network, error)
+	// Guard looks into a workspace that is about to be destroyed, and vetoes that by returning
+	// an error, as it should if it finds unpublished work or cannot tell. A stopped sandbox is
+	// started for it. For an orphan, r has no labels. It must not change the holder through the Core.
+	Guard func(ctx context.Context, r Record, sandbox *sandboxclient.Client) error
+
+	Logger *slog.Logger
+	// Now is the clock for a record's times.
+	Now func() time.Time
+}
+
+// Quota limits how many sandboxes a tenant has, and words the refusal.
+type Quota struct {
+	// Limit may be Unlimited.
+	Limit  int
+	Code   Code
+	Reason string
+}
+
+// MaxSandboxes is a [Config.Quota] that gives every tenant the same limit.
+func MaxSandboxes(limit int) func(context.Context, Holder, bool) (Quota, error) {
+	return func(_ context.Context, h Holder, _ bool) (Quota, error) {
+		return Quota{limit, h.Kind.LimitCode, fmt.Sprintf(
+			"cannot start %s: the limit of %d running sandboxes is reached; stop one first", h, limit)}, nil
+	}
+}
+
+// Core provisions sandboxes for every kind of holder on every provider.
+// It is safe for concurrent use, and any number of them may share a store.
+type Core struct {
+	cfg     Config
+	store   Store
+	storeID string
+}
+
+// New makes a Core. It starts nothing, and the store stays the caller's to close.
+func New(ctx context.Context, cfg Config) (*Core, error) {
+	if cfg.Store == nil || len(cfg.Providers) == 0 {
+		return nil, fail(ErrInvalid, "provisioning needs a store and a provider")
+	}
+	id, secret, err := cfg.Store.Identity(ctx)
+	if err != nil {
+		return nil, fail(ErrPersist, "read the store's identity: %w", err)
+	}
+	cfg.Secret = cmp.Or(cfg.Secret, secret)
+	if err := validateSecret(cfg.Secret); err != nil {
+		return nil, err
+	}
+	if len(cfg.Providers) == 1 {
+		cfg.DefaultProvider = cmp.Or(cfg.DefaultProvider, slices.Collect(maps.Keys(cfg.Providers))[0])
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	return &Core{cfg: cfg, store: cfg.Store, storeID: id}, nil
+}
+
+// Get returns a holder's record, or ErrNotFound. It waits for nobody and asks no provider.
+func (c *Core) Get(ctx context.Context, h Holder) (Record, error) {
+	if err := h.validate(); err != nil {
+		return Record{}, err
+	}
+	row, err := c.load(ctx, h)
+	if err != nil {
+		return Record{}, err
+	}
+	if row == nil {
+		return Record{}, denial(h, ErrNotFound)
+	}
+	return *row, nil
+}
+
+// Owner is like Get, but for a guest it returns the host's record: the one with the sandbox.
+func (c *Core) Owner(ctx context.Context, h Holder) (Record, error) {
+	r, err := c.Get(ctx, h)
+	if err != nil || !r.guest() {
+		return r, err
+	}
+	return c.Get(ctx, r.Host)
+}
+
+// SetLabels merges labels into a holder's. An empty value deletes its label.
+func (c *Core) SetLabels(ctx context.Context, h Holder, labels map[string]string) error {
+	return c.locked(ctx, h, Holder{}, nil, func(row *Record) error {
+		if row == nil {
+			return denial(h, ErrNotFound)
+		}
+		if err := row.label(labels); err != nil {
+			return err
+		}
+		return c.save(ctx, row)
+	})
+}
+
+// Carrier leads to the sandbox of a record that came from Ensure or Owner. It follows that
+// sandbox's replacements on providers that name their sandboxes. The caller closes it.
+func (c *Core) Carrier(r Record) (sandboxclient.Carrier, error) {
+	if r.SandboxID == "" {
+		return nil, denial(r.Holder, ErrNotProvisioned)
+	}
+	p, err := c.provider(r.Settings.Provider)
+	if err != nil {
+		return nil, err
+	}
+	return p.Carrier(r.SandboxID)
+}
+
+// visit connects to a record's sandbox for the length of one call.
+func (c *Core) visit(ctx context.Context, r *Record, call func(*sandboxclient.Client) error) error {
+	carrier, err := c.Carrier(*r)
+	if err != nil {
+		return err
+	}
+	defer carrier.Close()
+	client, err := sandboxclient.Connect(ctx, carrier, sandboxclient.Options{Logger: c.cfg.Logger})
+	if err != nil {
+		return fmt.Errorf("connect to the sandbox: %w", err)
+	}
+	defer client.Close()
+	return call(client)
+}
+
+func (c *Core) provider(name string) (Provider, error) {
+	if p, ok := c.cfg.Providers[name]; ok {
+		return p, nil
+	}
+	known := slices.Sorted(maps.Keys(c.cfg.Providers))
+	return nil, fail(ErrInvalid, "provider %q is not available; use %s", name, strings.Join(known, " or "))
+}
+
+func (c *Core) now() time.Time { return c.cfg.Now().UTC() }
+
+func (c *Core) authorize(ctx context.Context, h Holder, intent Intent) error {
+	if c.cfg.Authorize == nil {
+		return nil
+	}
+	if err := c.cfg.Authorize(ctx, h, intent); err != nil {
+		return fail(ErrNotAuthorized, "not authorized for %s: %w", h, err)
+	}
+	return nil
+}
+
+func (c *Core) load(ctx context.Context, h Holder) (*Record, error) {
+	row, err := c.store.Get(ctx, h)
+	if err != nil {
+		return nil, fail(ErrPersist, "read %s: %w", h, err)
+	}
+	return row, nil
+}
+
+func (c *Core) save(ctx context.Context, r *Record) error {
+	if err := c.store.Put(ctx, r, Unlimited); err != nil {
+		return storeFailure(r.Holder, err)
+	}
+	return nil
+}
+
+// maxTries bounds how often a call starts over because its record changed under it.
+const maxTries = 5
+
+// locked calls do with h's record, which may be nil, under the lock of the holder that owns the
+// sandbox: h, or its host. host is the one that h is to have if it is new. Nobody ever holds two
+// locks.
+//
+// The lock only saves work: it makes racers wait for the winner and not repeat its steps. It can
+// be lost with a database connection, so every write is still a compare-and-swap, and do starts
+// over if it fails with ErrStale.
+func (c *Core) locked(ctx context.Context, h, host Holder, progress func(string), do func(*Record) error) error {
+	if err := h.validate(); err != nil {
+		return err
+	}
+	owner := cmp.Or(host, h)
+	try := func() error {
+		unlock, err := c.lock(ctx, owner, progress)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		row, err := c.load(ctx, h)
+		if err != nil {
+			return err
+		}
+		actual := cmp.Or(host, h)
+		if row != nil {
+			actual = cmp.Or(row.Host, h)
+		}
+		if actual != owner {
+			owner = actual
+			return storeFailure(h, ErrStale)
+		}
+		return do(row)
+	}
+	err := try()
+	for n := 1; n < maxTries && errors.Is(err, ErrStale); n++ {
+		err = try()
+	}
+	return err
+}
+
+func (c *Core) lock(ctx context.Context, h Holder, progress func(string)) (unlock func(), err error) {
+	const longestPause, quietFor = 100 * time.Millisecond, time.Second
+	start := time.Now()
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		unlock, err := c.store.TryLock(ctx, h)
+		if err == nil {
+			return unlock, nil
+		}
+		if !errors.Is(err, ErrLocked) {
+			return nil, fail(ErrPersist, "lock %s: %w", h, err)
+		}
+		if progress != nil && time.Since(start) > quietFor {
+			progress(fmt.Sprintf("waiting for another process to finish with %s", h))
+			progress = nil
+		}
+		select {
+		case <-time.After(pause/2 + rand.N(pause/2)):
+		case <-ctx.Done():
+			return nil, fail(ErrInUse, "wait for another process to finish with %s: %w", h, context.Cause(ctx))
+		}
+	}
+}
+
+// denial words one of the planner's refusals.
+func denial(h Holder, code Code) error {
+	why := map[Code]string{
+		ErrNotAuthorized:  "may not be used",
+		ErrNotFound:       "does not exist; ensure it first",
+		ErrStopped:        "is stopped; ensure it to start it again",
+		ErrNotProvisioned: "has no sandbox yet; ensure it first",
+		ErrMissingKey:     "has a record without a key; remove it",
+		ErrVanished:       "has lost its sandbox; ensure it to get a new one",
+	}
+	return fail(code, "%s %s", h, why[code])
+}

@@ -1,0 +1,274 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+const (
+	// confineTries is how often a new sandbox is asked for its network policy before it is destroyed.
+	confineTries = 3
+	// cleanupTimeout bounds cleaning up, which goes on when the caller has given up.
+	cleanupTimeout = 30 * time.Second
+)
+
+// create makes a new sandbox. Each step leaves a record from which the next ensure, or gc, can
+// go on if this process dies:
+//
+//	claim    the holder takes its place in the quota
+//	retire   the earlier sandbox is killed, since a drive has one writer
+//	start    the drive and the sandbox exist, under the network policy
+//	record   the record names the instance
+//	seed     the workspace is whole
+func (a *attempt) create(ctx context.Context, d decision) (Outcome, error) {
+	outcome := Created
+	if a.row.live() && a.row.Seeded {
+		outcome = Replaced
+	}
+	spec := Spec{
+		Name:      a.row.Key,
+		Tag:       a.tag(&Record{Holder: a.row.Holder, Key: a.row.Key, Settings: a.settings}, a.revision),
+		Image:     a.settings.Image,
+		Network:   a.network,
+		ReadOnly:  a.settings.ReadOnly,
+		Drive:     a.row.drive(),
+		DriveMode: a.settings.Drive,
+		Progress:  a.req.Progress,
+	}
+	if err := a.claim(ctx, spec); err != nil {
+		return "", err
+	}
+	sandbox := Sandbox{ID: spec.Name}
+	err := a.retire(ctx, d.target)
+	if err == nil {
+		err = a.start(ctx, spec, &sandbox)
+	}
+	if err == nil {
+		err = a.record(ctx, d, sandbox)
+	}
+	if err == nil && !a.row.Seeded {
+		err = a.seed(ctx)
+	}
+	if err != nil {
+		return a.undo(ctx, sandbox, err)
+	}
+	return outcome, nil
+}
+
+// claim makes every check that can refuse the request while nothing is changed yet.
+func (a *attempt) claim(ctx context.Context, spec Spec) error {
+	quota, err := a.quota(ctx)
+	if err != nil {
+		return err
+	}
+	if _, ok := a.provider.(Drives); !ok {
+		spec.Drive, spec.DriveMode = "", DriveNone
+	}
+	if err := a.provider.Prepare(ctx, spec); err != nil {
+		return fail(ErrProvision, "provider %s: %w", a.settings.Provider, err)
+	}
+	if err := a.checkDrive(ctx); err != nil {
+		return err
+	}
+	if a.row.Seeded && !a.row.durable() && a.row.live() {
+		if a.vanished {
+			a.warn("the sandbox of %s was lost, and with it the workspace, which was on no drive", a.row.Holder)
+		} else if err := a.guard(ctx, &a.row, "replace the sandbox of"); err != nil {
+			return err
+		}
+	}
+	a.row.Claimed = true
+	return a.occupy(ctx, quota)
+}
+
+func (a *attempt) quota(ctx context.Context) (Quota, error) {
+	if a.cfg.Quota == nil {
+		return Quota{Limit: Unlimited}, nil
+	}
+	stored := a.row.Version != 0
+	quota, err := a.cfg.Quota(ctx, a.row.Holder, stored && a.row.live())
+	if err != nil {
+		return Quota{}, fail(ErrNotAuthorized, "no sandbox for %s: %w", a.row.Holder, err)
+	}
+	if stored && a.row.Occupies() {
+		quota.Limit = Unlimited
+	}
+	return quota, nil
+}
+
+// occupy writes the record if the tenant has room for it.
+func (a *attempt) occupy(ctx context.Context, quota Quota) error {
+	err := a.store.Put(ctx, &a.row, quota.Limit)
+	switch {
+	case errors.Is(err, ErrFull):
+		return fail(quota.Code, "%s", quota.Reason)
+	case err != nil:
+		return storeFailure(a.row.Holder, err)
+	}
+	return nil
+}
+
+// checkDrive makes the record agree with the provider about whether there is a drive to keep.
+func (a *attempt) checkDrive(ctx context.Context) error {
+	drives, ok := a.provider.(Drives)
+	needed := a.row.durable() && a.row.Seeded
+	if !ok || a.row.drive() == "" || !needed && a.row.Version != 0 {
+		return nil
+	}
+	exists, err := drives.HasDrive(ctx, a.row.drive())
+	switch {
+	case err != nil && a.row.durable():
+		return fail(ErrProvision, "find the drive of %s: %w", a.row.Holder, err)
+	case needed && !exists:
+		return driveLost(&a.row)
+	case exists && a.row.unfinished():
+		// The drive outlived its record. It is neither seeded again nor, on failure, removed.
+		a.row.CreatedAt, a.row.Seeded = a.now(), a.row.durable()
+	}
+	return nil
+}
+
+func driveLost(r *Record) error {
+	return fail(ErrDriveLost, "provider %s does not have the drive of %s; use the machine or engine that has it, or remove the %s by force to start afresh",
+		r.Settings.Provider, r.Holder, r.Holder.Kind.Name)
+}
+
+// retire kills what the probe saw. The claim has since proved that nobody recorded it meanwhile.
+func (a *attempt) retire(ctx context.Context, previous identity) error {
+	if a.observed != nil {
+		previous = identity{a.observed.ID, a.observed.Instance}
+	} else if !a.row.live() {
+		return nil
+	}
+	if err := a.provider.Kill(ctx, previous.id, previous.instance); err != nil && !errors.Is(err, ErrReplaced) {
+		return fail(ErrTeardown, "stop the earlier sandbox of %s: %w", a.row.Holder, err)
+	}
+	if !a.row.live() {
+		return nil
+	}
+	a.row.TornDownAt = a.now()
+	return a.save(ctx, &a.row)
+}
+
+// start sets *sandbox as soon as there is one, so that a failure can be undone.
+func (a *attempt) start(ctx context.Context, spec Spec, sandbox *Sandbox) error {
+	made, err := a.startOnDrive(ctx, spec)
+	if errors.Is(err, ErrDriveUnavailable) && spec.DriveMode == DriveAttachments {
+		warning := fmt.Sprintf("attachments will not outlive this sandbox: %v", err)
+		spec.Drive, spec.DriveMode = "", DriveNone
+		made, err = a.provider.Create(ctx, spec)
+		made.Warnings = append(slices.Clip(made.Warnings), warning)
+	}
+	if err != nil {
+		return fail(ErrProvision, "start a sandbox for %s: %w", a.row.Holder, err)
+	}
+	if made.Tag != "" && parseTag(made.Tag).Revision != a.revision {
+		return storeFailure(a.row.Holder, ErrStale) // a racer's, made with other settings
+	}
+	*sandbox = made
+	return a.confine(ctx, made, confineTries)
+}
+
+func (a *attempt) startOnDrive(ctx context.Context, spec Spec) (Sandbox, error) {
+	if spec.Drive != "" {
+		drives, ok := a.provider.(Drives)
+		if !ok {
+			return Sandbox{}, fmt.Errorf("%w: provider %s has no drives", ErrDriveUnavailable, a.settings.Provider)
+		}
+		if err := drives.CreateDrive(ctx, Drive{Name: spec.Drive, Tag: spec.Tag}); err != nil {
+			return Sandbox{}, fmt.Errorf("%w: %w", ErrDriveUnavailable, err)
+		}
+	}
+	return a.provider.Create(ctx, spec)
+}
+
+// record writes the key, name, instance, proof and stamps in one compare-and-swap.
+func (a *attempt) record(ctx context.Context, d decision, sandbox Sandbox) error {
+	next := a.row
+	next.Settings, next.Revision, next.Claimed = a.settings, a.revision, false
+	next.SandboxID, next.Instance, next.Warnings = sandbox.ID, sandbox.Instance, sandbox.Warnings
+	next.NetworkProof = a.network.proof(sandbox.Instance)
+	if next.Seeded = next.Seeded && next.durable(); next.Seeded {
+		next.Settings.Ref = a.row.Settings.Ref
+	}
+	d.stamps.apply(&next, a.now())
+	return a.advance(ctx, next)
+}
+
+func (a *attempt) seed(ctx context.Context) error {
+	next := a.row
+	if a.req.Seed != nil {
+		err := a.visit(ctx, &next, func(client *sandboxclient.Client) error {
+			labels, err := a.req.Seed(ctx, next, client)
+			if err != nil {
+				return err
+			}
+			// The tree is fresh in the sandbox's cache, so this costs little beside the seeding.
+			a.measure(ctx, &next, client)
+			return next.label(labels)
+		})
+		if err != nil {
+			return fail(ErrSeed, "%w", err)
+		}
+	}
+	next.Seeded, next.CreatedAt = true, cmp.Or(next.CreatedAt, a.now())
+	return a.advance(ctx, next)
+}
+
+// advance makes next the attempt's record only if it is stored.
+func (a *attempt) advance(ctx context.Context, next Record) error {
+	if err := a.save(ctx, &next); err != nil {
+		return err
+	}
+	a.row = next
+	return nil
+}
+
+// undo cleans up after a create that failed with cause. If the record has moved on, another
+// process has won, and may have recorded the very sandbox that this one was given.
+func (a *attempt) undo(ctx context.Context, sandbox Sandbox, cause error) (Outcome, error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+	defer cancel()
+	leftover := Reclaim{Holder: a.row.Holder, Provider: a.settings.Provider, SandboxID: sandbox.ID, Instance: sandbox.Instance}
+
+	row, err := a.load(ctx, a.row.Holder)
+	switch {
+	case err != nil || row == nil:
+	case row.Version == a.row.Version && row.unfinished():
+		row.SandboxID, row.Instance, row.TornDownAt = sandbox.ID, sandbox.Instance, time.Time{}
+		if err = a.discard(ctx, row); !errors.Is(err, ErrPersist) && !errors.Is(err, ErrRaceLost) {
+			return "", cause
+		}
+	case row.Version == a.row.Version:
+		row.release(a.now())
+		err = a.save(ctx, row)
+	case row.live() && row.Seeded && row.Revision == a.revision && row.SandboxID == sandbox.ID && row.Instance == sandbox.Instance:
+		a.row = *row
+		return Resumed, nil
+	}
+	if err != nil {
+		a.cfg.Logger.Warn("a failed ensure left its record for gc", "holder", a.row.Holder, "error", err)
+	}
+	if _, err := a.reclaim(ctx, leftover); err != nil {
+		a.cfg.Logger.Warn("a failed ensure left its sandbox for gc", "holder", a.row.Holder, "error", err)
+	}
+	if errors.Is(cause, ErrStale) {
+		// Starting over would undo whatever won, which may be a stop.
+		return "", fail(ErrRaceLost, "%s was changed by another process while its sandbox started; try again", a.row.Holder)
+	}
+	return "", cause
+}
+
+// release gives up a claim, and a sandbox whose seeding did not finish.
+func (r *Record) release(now time.Time) {
+	r.Claimed = false
+	if r.live() && !r.Seeded {
+		r.TornDownAt = now
+	}
+}

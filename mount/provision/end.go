@@ -1,0 +1,218 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// Stop ends a holder's sandbox and keeps its drive. It reports whether there was one to end.
+// Stopping a guest leaves its host running. If the workspace is on no drive, [Config.Guard]
+// may veto, unless force is set.
+func (c *Core) Stop(ctx context.Context, h Holder, force bool) (tornDown bool, err error) {
+	err = c.locked(ctx, h, Holder{}, nil, func(row *Record) error {
+		if err := c.authorize(ctx, h, IntentEnd); err != nil {
+			return err
+		}
+		d := plan(row, IntentEnd, true, nil)
+		switch {
+		case d.reason == noSession:
+			return fail(ErrNotFound, "%s does not exist", h)
+		case row.unfinished():
+			return c.discard(ctx, row)
+		case d.verdict == verdictTeardown:
+			tornDown = true
+			return c.teardown(ctx, row, d, force)
+		case row.Claimed:
+			if err := c.abandon(ctx, row); err != nil {
+				return err
+			}
+		}
+		if d.reason == alreadyEnded {
+			return nil
+		}
+		d.stamps.apply(row, c.now())
+		return c.save(ctx, row)
+	})
+	return tornDown && err == nil, err
+}
+
+// teardown writes its intent before the kill and the rest after, so that gc can finish it.
+func (c *Core) teardown(ctx context.Context, row *Record, d decision, force bool) error {
+	p, err := c.provider(row.Settings.Provider)
+	if err != nil {
+		return err
+	}
+	if !force && !row.durable() {
+		if err := c.guardWorkspace(ctx, p, row, "stop"); err != nil {
+			return err
+		}
+	}
+	row.TeardownRequestedAt, row.Claimed = c.now(), false
+	if err := c.save(ctx, row); err != nil {
+		return err
+	}
+	if err := p.Kill(ctx, d.target.id, d.target.instance); err != nil && !errors.Is(err, ErrReplaced) {
+		return fail(ErrTeardown, "stop the sandbox of %s: %w; try again, or let gc finish it", row.Holder, err)
+	}
+	d.stamps.apply(row, c.now())
+	return c.save(ctx, row)
+}
+
+// Remove destroys a holder with its sandbox, its drive and its guests. Unless force is set, it
+// refuses while a guest is not stopped, and [Config.Guard] may veto. Removing a guest leaves its
+// host as it is. After ErrTeardown the holder is gone, and gc destroys the rest.
+func (c *Core) Remove(ctx context.Context, h Holder, force bool) error {
+	return c.locked(ctx, h, Holder{}, nil, func(row *Record) error {
+		if err := c.authorize(ctx, h, IntentRemove); err != nil {
+			return err
+		}
+		if row == nil {
+			return fail(ErrNotFound, "%s does not exist", h)
+		}
+		guests, err := c.guestsOf(ctx, h, force)
+		if err != nil {
+			return err
+		}
+		if !force && !row.guest() {
+			p, err := c.provider(row.Settings.Provider)
+			if err != nil {
+				return err
+			}
+			if err := c.guardWorkspace(ctx, p, row, "remove"); err != nil {
+				return err
+			}
+		}
+		for _, guest := range guests {
+			if err := c.discard(ctx, &guest); err != nil {
+				return err
+			}
+		}
+		return c.discard(ctx, row)
+	})
+}
+
+// discard deletes a record, and then all that it owned. The outbox bridges the two.
+func (c *Core) discard(ctx context.Context, row *Record) error {
+	var leftovers []Reclaim
+	if row.Occupies() || row.drive() != "" {
+		r := Reclaim{Holder: row.Holder, Provider: row.Settings.Provider, SandboxID: row.Key, Drive: row.drive(), RecordedAt: c.now()}
+		if row.live() {
+			r.SandboxID, r.Instance = row.SandboxID, row.Instance
+		}
+		leftovers = append(leftovers, r)
+	}
+	if err := c.store.Delete(ctx, row, leftovers...); err != nil {
+		return storeFailure(row.Holder, err)
+	}
+	if len(leftovers) == 0 {
+		return nil
+	}
+	return c.settle(ctx, row.Holder, row.Settings.Provider)
+}
+
+// abandon clears up after a provisioner that died while it gave an existing holder a new sandbox.
+func (c *Core) abandon(ctx context.Context, row *Record) error {
+	leftover := Reclaim{Holder: row.Holder, Provider: row.Settings.Provider, SandboxID: row.Key}
+	if row.live() {
+		leftover.SandboxID, leftover.Instance = row.SandboxID, row.Instance
+	}
+	row.release(c.now())
+	if err := c.save(ctx, row); err != nil {
+		return err
+	}
+	if _, err := c.reclaim(ctx, leftover); err != nil {
+		return fail(ErrTeardown, "stop the unfinished sandbox of %s: %w; gc will try again", row.Holder, err)
+	}
+	return nil
+}
+
+// guardWorkspace asks the guard about a workspace, wherever it is now.
+func (c *Core) guardWorkspace(ctx context.Context, p Provider, row *Record, verb string) error {
+	if c.cfg.Guard == nil || !row.Seeded || !row.live() && !row.durable() {
+		return nil
+	}
+	id := row.Key
+	if row.live() {
+		id = row.SandboxID
+	}
+	sandbox, err := p.Inspect(ctx, id)
+	switch {
+	case err != nil && !errors.Is(err, ErrNoSandbox):
+		return cannotTell(row, verb, err)
+	case err == nil && !sandbox.Dead:
+		running := *row
+		running.SandboxID = id
+		return c.guard(ctx, &running, verb)
+	case !row.durable():
+		return nil // the workspace died with its sandbox
+	case err == nil:
+		if err := p.Kill(ctx, id, sandbox.Instance); err != nil {
+			return cannotTell(row, verb, err)
+		}
+	}
+	return c.guardDrive(ctx, p, *row, verb)
+}
+
+// guardDrive starts a sandbox on a drive just for the guard. It is never recorded, and has no
+// revision, so if this process dies it is killed by the next ensure or gc and never adopted.
+func (c *Core) guardDrive(ctx context.Context, p Provider, row Record, verb string) error {
+	if drives, ok := p.(Drives); ok {
+		if exists, err := drives.HasDrive(ctx, row.drive()); err != nil || !exists {
+			return cannotTell(&row, verb, cmp.Or(err, driveLost(&row)))
+		}
+	}
+	spec := Spec{
+		Name: row.Key, Tag: c.tag(&row, ""), Image: row.Settings.Image, Network: NetworkNone,
+		Drive: row.drive(), DriveMode: DriveWorkspace, Progress: func(string) {},
+	}
+	// Looking needs no network. Only a holder that may have one gets it, where it cannot be cut off.
+	err := p.Prepare(ctx, spec)
+	if err != nil && row.NetworkProof == NetworkOpen.proof(row.Instance) && row.Instance != "" {
+		spec.Network = NetworkOpen
+		err = p.Prepare(ctx, spec)
+	}
+	if err != nil {
+		return cannotTell(&row, verb, err)
+	}
+	sandbox, err := p.Create(ctx, spec)
+	if err != nil {
+		return cannotTell(&row, verb, err)
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+		defer cancel()
+		if err := p.Kill(ctx, sandbox.ID, sandbox.Instance); err != nil {
+			c.cfg.Logger.Warn("a sandbox that was started to look at a drive is left for gc", "holder", row.Holder, "error", err)
+		}
+	}()
+	if err := p.Confine(ctx, sandbox, spec.Network); err != nil {
+		return cannotTell(&row, verb, err)
+	}
+	row.SandboxID, row.Instance = sandbox.ID, sandbox.Instance
+	return c.guard(ctx, &row, verb)
+}
+
+// guard asks the guard about a running sandbox.
+func (c *Core) guard(ctx context.Context, row *Record, verb string) error {
+	if c.cfg.Guard == nil {
+		return nil
+	}
+	var veto error
+	if err := c.visit(ctx, row, func(client *sandboxclient.Client) error {
+		veto = c.cfg.Guard(ctx, *row, client)
+		return nil
+	}); err != nil {
+		return cannotTell(row, verb, err)
+	}
+	if veto != nil {
+		return fail(ErrVetoed, "will not %s %s: %w", verb, row.Holder, veto)
+	}
+	return nil
+}
+
+func cannotTell(row *Record, verb string, cause error) error {
+	return fail(ErrVetoed, "will not %s %s: cannot tell whether it holds unpublished work: %w", verb, row.Holder, cause)
+}

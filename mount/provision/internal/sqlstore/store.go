@@ -1,0 +1,187 @@
+// Package sqlstore is the part of a provision.Store that SQLite and PostgreSQL share: all but the locks.
+package sqlstore
+
+import (
+	"context"
+	"crypto/sha256"
+	"database/sql"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/sandmount/sandmount/mount/provision"
+)
+
+// Store keeps records and the outbox in a database.
+type Store struct {
+	db        *sql.DB
+	serialize string
+}
+
+// New wraps a database. serialize is a statement that takes a number, and holds back other
+// transactions that run it with the same number. It is empty if transactions never overlap.
+func New(db *sql.DB, serialize string) *Store { return &Store{db, serialize} }
+
+// ID is a holder as one string. No part of a holder has control characters.
+func ID(h provision.Holder) string {
+	if h.IsZero() {
+		return ""
+	}
+	return h.Tenant + "\n" + h.Kind.Name + "\n" + h.Name
+}
+
+// LockNumber turns a name into a number that is fit for an advisory lock and for a file offset.
+func LockNumber(name string) int64 {
+	sum := sha256.Sum256([]byte(name))
+	return int64(binary.BigEndian.Uint64(sum[:]) >> 2)
+}
+
+// Identity implements provision.Store.
+func (s *Store) Identity(ctx context.Context) (id, secret string, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT id, secret FROM sandmount_identity`).Scan(&id, &secret)
+	return id, secret, err
+}
+
+// Get implements provision.Store.
+func (s *Store) Get(ctx context.Context, h provision.Holder) (*provision.Record, error) {
+	records, err := s.records(ctx, `WHERE tenant = $1 AND kind = $2 AND name = $3`, h.Tenant, h.Kind.Name, h.Name)
+	if len(records) == 0 {
+		return nil, err
+	}
+	return &records[0], err
+}
+
+// List implements provision.Store.
+func (s *Store) List(ctx context.Context, tenant string) ([]provision.Record, error) {
+	if tenant == "" {
+		return s.records(ctx, `ORDER BY tenant, kind, name`)
+	}
+	return s.records(ctx, `WHERE tenant = $1 ORDER BY kind, name`, tenant)
+}
+
+// Guests implements provision.Store.
+func (s *Store) Guests(ctx context.Context, h provision.Holder) ([]provision.Record, error) {
+	return s.records(ctx, `WHERE host = $1 AND host <> '' ORDER BY kind, name`, ID(h))
+}
+
+func (s *Store) records(ctx context.Context, clauses string, args ...any) ([]provision.Record, error) {
+	rows, err := s.db.QueryContext(ctx, `SELECT version, record FROM sandmount_holders `+clauses, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var records []provision.Record
+	for rows.Next() {
+		var r provision.Record
+		var text []byte
+		if err := rows.Scan(&r.Version, &text); err != nil {
+			return nil, err
+		}
+		if err := json.Unmarshal(text, &r); err != nil {
+			return nil, fmt.Errorf("decode a record: %w", err)
+		}
+		records = append(records, r)
+	}
+	return records, rows.Err()
+}
+
+// execer is a database or a transaction.
+type execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+// Put implements provision.Store.
+func (s *Store) Put(ctx context.Context, r *provision.Record, limit int) error {
+	text, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	h := r.Holder
+	version := r.Version + 1
+	query := `UPDATE sandmount_holders SET version = $4, occupies = $5, host = $6, record = $7
+		WHERE tenant = $1 AND kind = $2 AND name = $3 AND version + 1 = $4`
+	if r.Version == 0 {
+		// A random start keeps a version read before a delete from matching the holder's next life.
+		version = 1 + rand.Int64N(1<<62)
+		query = `INSERT INTO sandmount_holders VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`
+	}
+	write := func(db execer) error {
+		return swapped(db.ExecContext(ctx, query, h.Tenant, h.Kind.Name, h.Name, version, r.Occupies(), ID(r.Host), string(text)))
+	}
+
+	if limit < 0 {
+		err = write(s.db)
+	} else {
+		err = s.exclusively(ctx, "quota\n"+h.Tenant, func(tx *sql.Tx) error {
+			var others int
+			if err := tx.QueryRowContext(ctx, `SELECT COUNT(*) FROM sandmount_holders
+				WHERE tenant = $1 AND occupies AND NOT (kind = $2 AND name = $3)`, h.Tenant, h.Kind.Name, h.Name).Scan(&others); err != nil {
+				return err
+			}
+			if others >= limit {
+				return provision.ErrFull
+			}
+			return write(tx)
+		})
+	}
+	if err == nil {
+		r.Version = version
+	}
+	return err
+}
+
+// Delete implements provision.Store.
+func (s *Store) Delete(ctx context.Context, r *provision.Record, leftovers ...provision.Reclaim) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		h := r.Holder
+		if err := swapped(tx.ExecContext(ctx, `DELETE FROM sandmount_holders
+			WHERE tenant = $1 AND kind = $2 AND name = $3 AND version = $4`, h.Tenant, h.Kind.Name, h.Name, r.Version)); err != nil {
+			return err
+		}
+		for _, leftover := range leftovers {
+			if err := enqueue(ctx, tx, leftover); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// swapped turns a write that matched no row into ErrStale.
+func swapped(result sql.Result, err error) error {
+	if err != nil {
+		return err
+	}
+	n, err := result.RowsAffected()
+	if err == nil && n == 0 {
+		return provision.ErrStale
+	}
+	return err
+}
+
+// exclusively runs a transaction that overlaps no other of the same name.
+func (s *Store) exclusively(ctx context.Context, name string, do func(*sql.Tx) error) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		if s.serialize != "" {
+			if _, err := tx.ExecContext(ctx, s.serialize, LockNumber(name)); err != nil {
+				return err
+			}
+		}
+		return do(tx)
+	})
+}
+
+func (s *Store) transact(ctx context.Context, do func(*sql.Tx) error) error {
+	// Each statement must see what was committed while the one before it waited for a lock,
+	// whatever the server's default level is.
+	tx, err := s.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	if err != nil {
+		return err
+	}
+	if err := do(tx); err != nil {
+		_ = tx.Rollback() // err is the one that matters
+		return err
+	}
+	return tx.Commit()
+}

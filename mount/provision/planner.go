@@ -1,0 +1,136 @@
+package provision
+
+import "time"
+
+// Intent is what a caller wants for a holder.
+type Intent int
+
+// The intents. A [Request] may have the first three; the last two are those of [Core.Stop] and
+// [Core.Remove], as [Config.Authorize] sees them.
+const (
+	// IntentEnsure wants a running sandbox, and makes one if need be.
+	IntentEnsure Intent = iota
+	// IntentAttach wants the sandbox that is running, and never makes one.
+	IntentAttach
+	// IntentReprovision wants a new sandbox in place of any that is running.
+	IntentReprovision
+	IntentEnd
+	IntentRemove
+)
+
+type verdict string
+
+const (
+	verdictNoop     verdict = "noop"
+	verdictDeny     verdict = "deny"
+	verdictCreate   verdict = "create"
+	verdictResume   verdict = "resume"
+	verdictAdopt    verdict = "adopt"
+	verdictTeardown verdict = "teardown"
+)
+
+// Why a verdict is noop.
+const (
+	noSession    Code = "no_session"
+	alreadyEnded Code = "already_ended"
+	noSandbox    Code = "no_sandbox"
+)
+
+// stamp is what a decision does to one of a record's times.
+type stamp uint8
+
+const (
+	leave stamp = iota
+	unset
+	set
+)
+
+type stamps struct {
+	active, requested, tornDown, ended stamp
+	forgetStorage                      bool
+}
+
+func (s stamps) apply(r *Record, now time.Time) {
+	for field, change := range map[*time.Time]stamp{
+		&r.LastActiveAt: s.active, &r.TeardownRequestedAt: s.requested, &r.TornDownAt: s.tornDown, &r.EndedAt: s.ended,
+	} {
+		switch change {
+		case set:
+			*field = now
+		case unset:
+			*field = time.Time{}
+		case leave:
+		}
+	}
+	if s.forgetStorage {
+		r.StorageBytes, r.StorageMeasuredAt = 0, time.Time{}
+	}
+}
+
+func activeStamps() stamps { return stamps{active: set, requested: unset, ended: unset} }
+
+func reviveStamps() stamps {
+	return stamps{active: set, requested: unset, ended: unset, tornDown: unset, forgetStorage: true}
+}
+
+// identity is one incarnation of a sandbox's name.
+type identity struct{ id, instance string }
+
+type decision struct {
+	verdict verdict
+	reason  Code
+	// target is the sandbox to resume, adopt or tear down, or the one that a create follows.
+	target identity
+	stamps stamps
+}
+
+// plan decides what to do for a holder. It is pure, and the first case that matches wins.
+// row is nil for a holder that is not stored, and observed when no running sandbox was seen.
+func plan(row *Record, intent Intent, canRun bool, observed *identity) decision {
+	if intent == IntentEnd {
+		return planEnd(row)
+	}
+	var recorded identity
+	if row != nil {
+		recorded = identity{row.SandboxID, row.Instance}
+	}
+	create := decision{verdict: verdictCreate, target: recorded, stamps: reviveStamps()}
+	deny := func(reason Code) decision { return decision{verdict: verdictDeny, reason: reason} }
+	switch {
+	case !canRun:
+		return deny(ErrNotAuthorized)
+	case intent == IntentEnsure && (row == nil || row.ended() || row.SandboxID == ""):
+		return create
+	case row == nil:
+		return deny(ErrNotFound)
+	case intent == IntentReprovision:
+		return create
+	case row.ended():
+		return deny(ErrStopped)
+	case row.SandboxID == "":
+		return deny(ErrNotProvisioned)
+	case observed == nil || *observed == recorded:
+		return decision{verdict: verdictResume, target: recorded, stamps: activeStamps()}
+	case row.Key == "":
+		return deny(ErrMissingKey)
+	default:
+		return decision{verdict: verdictAdopt, target: *observed, stamps: reviveStamps()}
+	}
+}
+
+func planEnd(row *Record) decision {
+	switch {
+	case row == nil:
+		return decision{verdict: verdictNoop, reason: noSession}
+	case row.live():
+		return decision{
+			verdict: verdictTeardown,
+			target:  identity{row.SandboxID, row.Instance},
+			stamps:  stamps{requested: set, tornDown: set, ended: set},
+		}
+	case !row.EndedAt.IsZero():
+		return decision{verdict: verdictNoop, reason: alreadyEnded}
+	default:
+		return decision{verdict: verdictNoop, reason: noSandbox, stamps: stamps{ended: set}}
+	}
+}

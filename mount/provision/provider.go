@@ -1,0 +1,129 @@
+package provision
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// Provider runs sandboxes. Its methods are called concurrently, and by many processes.
+// One that can do more also implements [Lister] and [Drives].
+type Provider interface {
+	// Prepare does all that can be slow or can fail before any sandbox is touched: it refuses
+	// a spec that it cannot honour, and fetches the image. A running sandbox is replaced only
+	// after Prepare has succeeded.
+	Prepare(ctx context.Context, spec Spec) error
+
+	// Create returns a sandbox whose server answers, with the folders repo, skills, tmp and
+	// attachments in its workspace. If one runs under spec.Name already, it returns that one.
+	// A provider that cannot choose names returns an ID of its own.
+	Create(ctx context.Context, spec Spec) (Sandbox, error)
+
+	// Inspect finds a sandbox, or gives ErrNoSandbox. Any other error means "cannot tell".
+	// id may be a Spec.Name that the provider has never used.
+	Inspect(ctx context.Context, id string) (Sandbox, error)
+
+	// Confine returns nil only if this very instance is under the policy. It may apply the policy,
+	// or check the one that Create applied.
+	Confine(ctx context.Context, sandbox Sandbox, network Network) error
+
+	// Kill destroys a sandbox, but not its drive, and returns once nothing in it runs. One that is
+	// gone already is a success. If id now names another instance, Kill leaves it alone and gives
+	// ErrReplaced. An empty instance matches any.
+	Kill(ctx context.Context, id, instance string) error
+
+	// Carrier leads to the server of whichever instance has this id when it dials, so that a
+	// connected client follows a replacement. It does no I/O yet.
+	Carrier(id string) (sandboxclient.Carrier, error)
+}
+
+// Lister is a Provider whose sandboxes can be listed, so that [Core.GC] finds orphans.
+type Lister interface {
+	// List gives all sandboxes, dead ones included.
+	List(ctx context.Context) ([]Sandbox, error)
+}
+
+// Drives is a Provider with storage that outlives sandboxes.
+type Drives interface {
+	// CreateDrive makes an empty drive, unless one has that name.
+	CreateDrive(ctx context.Context, drive Drive) error
+	HasDrive(ctx context.Context, name string) (bool, error)
+	// RemoveDrive refuses a drive that is in use. One that is gone already is a success.
+	RemoveDrive(ctx context.Context, name string) error
+	ListDrives(ctx context.Context) ([]Drive, error)
+}
+
+// Errors that a Provider wraps.
+var (
+	ErrNoSandbox = errors.New("no such sandbox")
+	ErrReplaced  = errors.New("the sandbox was replaced by another of the same name")
+	// ErrDriveUnavailable from Create says that the sandbox could start without its drive.
+	ErrDriveUnavailable = errors.New("the drive cannot be attached")
+)
+
+// Spec describes a sandbox to make.
+type Spec struct {
+	// Name is fit for a file name or a container name.
+	Name string
+	// Tag is text to keep with the sandbox, if the provider can.
+	Tag string
+	// Image is empty for the provider's default.
+	Image    string
+	Network  Network
+	ReadOnly []string
+	// Drive is empty, or names a drive to attach as DriveMode says.
+	Drive     string
+	DriveMode DriveMode
+	// Progress takes a line for the user. It is never nil.
+	Progress func(line string)
+}
+
+// Sandbox is what a provider knows of one instance.
+type Sandbox struct {
+	ID string
+	// Instance differs for every sandbox that ever has this ID. It is empty if the provider cannot tell.
+	Instance string
+	// Tag is the spec's, or empty if the provider keeps none.
+	Tag string
+	// Dead marks the remains of a sandbox that crashed, which only Kill is good for.
+	Dead bool
+	// Warnings say where the sandbox falls short of what its user may assume.
+	Warnings []string
+}
+
+// Drive is what a provider knows of one drive.
+type Drive struct {
+	Name string
+	// Tag is text to keep with the drive.
+	Tag string
+}
+
+// tag is kept with each sandbox and drive, so that one found without a record can be traced.
+// Providers are shared: gc touches only what bears its own store's id.
+type tag struct {
+	Format   int       `json:"format"`
+	Store    string    `json:"store"`
+	Holder   Holder    `json:"holder"`
+	Key      string    `json:"key"`
+	Drive    DriveMode `json:"drive"`
+	Image    string    `json:"image,omitempty"`
+	Revision string    `json:"revision,omitempty"`
+}
+
+const tagFormat = 1
+
+func (c *Core) tag(r *Record, revision string) string {
+	text, _ := json.Marshal(tag{tagFormat, c.storeID, r.Holder, r.Key, r.Settings.Drive, r.Settings.Image, revision}) // strings always encode
+	return string(text)
+}
+
+// parseTag gives the zero tag for text that is not one.
+func parseTag(text string) tag {
+	var t tag
+	if json.Unmarshal([]byte(text), &t) != nil || t.Format != tagFormat {
+		return tag{}
+	}
+	return t
+}

@@ -1,0 +1,107 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+)
+
+// fate is what became of an entry of the outbox.
+type fate int
+
+const (
+	destroyed fate = iota
+	// spared: a holder owns the sandbox, and the entry is dropped.
+	spared
+	// deferred: the entry stays, because of a failure, a claim or a replacement.
+	deferred
+)
+
+// reclaim works on one entry under its holder's lock, and leaves the outbox up to date.
+// The entry need not be in the outbox yet.
+func (c *Core) reclaim(ctx context.Context, r Reclaim) (fate, error) {
+	result, err := c.destroy(ctx, &r)
+	if result != deferred {
+		return result, c.store.Dequeue(ctx, r)
+	}
+	r.RecordedAt = cmp.Or(r.RecordedAt, c.now())
+	if err != nil {
+		r.Attempts, r.LastAttemptAt, r.LastError = r.Attempts+1, c.now(), err.Error()
+	}
+	if lost := c.store.Enqueue(ctx, r); lost != nil {
+		c.cfg.Logger.Error("a sandbox may have leaked", "provider", r.Provider, "sandbox", r.SandboxID, "instance", r.Instance, "error", lost)
+		return deferred, cmp.Or(err, lost)
+	}
+	return deferred, err
+}
+
+// destroy kills nothing until it has read that no holder owns it. It may repoint r.
+func (c *Core) destroy(ctx context.Context, r *Reclaim) (fate, error) {
+	p, err := c.provider(r.Provider)
+	if err != nil {
+		return deferred, err
+	}
+	row, err := c.load(ctx, r.Holder)
+	if err != nil {
+		return deferred, err
+	}
+	if row == nil || row.Settings.Provider != r.Provider {
+		row = &Record{Settings: Settings{Drive: DriveNone}}
+	}
+	if row.Claimed {
+		return deferred, nil // the claimant may be about to record this very instance
+	}
+	ownsName := row.live() && row.SandboxID == r.SandboxID
+	if ownsName && (r.Instance == "" || row.Instance == "" || r.Instance == row.Instance) {
+		return spared, nil
+	}
+
+	err = p.Kill(ctx, r.SandboxID, r.Instance)
+	switch {
+	case errors.Is(err, ErrReplaced) && ownsName:
+		return spared, nil
+	case errors.Is(err, ErrReplaced):
+		actual, err := p.Inspect(ctx, r.SandboxID)
+		if err != nil && !errors.Is(err, ErrNoSandbox) {
+			return deferred, fmt.Errorf("find the replacement: %w", err)
+		}
+		r.Instance = cmp.Or(actual.Instance, r.Instance)
+		return deferred, nil
+	case err != nil:
+		return deferred, fmt.Errorf("kill the sandbox: %w", err)
+	}
+
+	if drives, ok := p.(Drives); ok && r.Drive != "" && r.Drive != row.drive() {
+		if err := drives.RemoveDrive(ctx, r.Drive); err != nil {
+			return deferred, fmt.Errorf("remove the drive: %w", err)
+		}
+	}
+	return destroyed, nil
+}
+
+// settle works off what the outbox holds for one holder on one provider.
+func (c *Core) settle(ctx context.Context, h Holder, provider string) error {
+	// The second pass kills what the first was repointed at.
+	for range 2 {
+		entries, err := c.store.Reclaims(ctx, h, batch)
+		if err != nil {
+			return fail(ErrPersist, "read the outbox: %w", err)
+		}
+		again := false
+		for _, r := range entries {
+			if r.Provider != provider {
+				continue
+			}
+			result, err := c.reclaim(ctx, r)
+			if err != nil {
+				return fail(ErrTeardown, "clean up after %s: %w; gc will try again", h, err)
+			}
+			again = again || result == deferred
+		}
+		if !again {
+			break
+		}
+	}
+	return nil
+}

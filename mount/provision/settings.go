@@ -1,0 +1,136 @@
+package provision
+
+import (
+	"cmp"
+	"crypto/sha3"
+	"encoding/hex"
+	"fmt"
+	"path"
+	"slices"
+	"unicode/utf8"
+)
+
+// DriveMode says which part of the workspace outlives a sandbox.
+type DriveMode string
+
+// The drive modes. The default is DriveWorkspace where the provider has drives, else DriveNone.
+const (
+	DriveWorkspace   DriveMode = "workspace"
+	DriveAttachments DriveMode = "attachments"
+	DriveNone        DriveMode = "none"
+)
+
+// Network says what a sandbox can reach.
+type Network string
+
+// The network policies. The default is NetworkOpen.
+const (
+	NetworkOpen Network = "open"
+	NetworkNone Network = "none"
+)
+
+// Settings describe a holder's sandbox. In a [Request], a zero field keeps the stored value.
+type Settings struct {
+	// These are fixed by the first ensure, and a later one that differs is refused.
+	// Repo means nothing to this package: it is there for the [SeedFunc].
+	Provider string    `json:"provider,omitempty"`
+	Drive    DriveMode `json:"drive,omitempty"`
+	Repo     string    `json:"repo,omitempty"`
+
+	// Ref is for the SeedFunc too. It changes only when a workspace is seeded.
+	Ref string `json:"ref,omitempty"`
+
+	// A change to any of these replaces the sandbox and keeps the drive.
+	Image      string  `json:"image,omitempty"`
+	Generation string  `json:"generation,omitempty"`
+	Network    Network `json:"network,omitempty"`
+	// ReadOnly lists absolute paths of the provider's machine that the sandbox may read.
+	// Nil keeps the stored list; an empty one clears it.
+	ReadOnly []string `json:"read_only,omitempty"`
+}
+
+func (s Settings) validate() error {
+	if !slices.Contains([]DriveMode{"", DriveWorkspace, DriveAttachments, DriveNone}, s.Drive) {
+		return fail(ErrInvalid, "unknown drive %q; use workspace, attachments or none", s.Drive)
+	}
+	if !slices.Contains([]Network{"", NetworkOpen, NetworkNone}, s.Network) {
+		return fail(ErrInvalid, "unknown network %q; use open or none", s.Network)
+	}
+	for _, p := range s.ReadOnly {
+		if !path.IsAbs(p) {
+			return fail(ErrInvalid, "the read-only path %q is not absolute", p)
+		}
+	}
+	return validateText(append([]string{s.Repo, s.Ref, s.Image, s.Generation}, s.ReadOnly...)...)
+}
+
+// validateText refuses what a record, being JSON, would not give back unchanged.
+func validateText(texts ...string) error {
+	for _, text := range texts {
+		if !utf8.ValidString(text) {
+			return fail(ErrInvalid, "%q cannot be stored because it is not UTF-8; rename it", text)
+		}
+	}
+	return nil
+}
+
+// over fills in what s omits from stored.
+func (s Settings) over(stored Settings) Settings {
+	readOnly := stored.ReadOnly
+	if s.ReadOnly != nil {
+		readOnly = nil
+		for _, p := range s.ReadOnly {
+			readOnly = append(readOnly, path.Clean(p))
+		}
+		slices.Sort(readOnly)
+	}
+	return Settings{
+		Provider:   cmp.Or(s.Provider, stored.Provider),
+		Drive:      cmp.Or(s.Drive, stored.Drive),
+		Repo:       cmp.Or(s.Repo, stored.Repo),
+		Ref:        cmp.Or(s.Ref, stored.Ref),
+		Image:      cmp.Or(s.Image, stored.Image),
+		Generation: cmp.Or(s.Generation, stored.Generation),
+		Network:    cmp.Or(s.Network, stored.Network, NetworkOpen),
+		ReadOnly:   slices.Compact(readOnly),
+	}
+}
+
+// keeps refuses settings that differ from r's in what is fixed.
+func (s Settings) keeps(r *Record) error {
+	for _, f := range []struct{ what, stored, asked string }{
+		{"provider", r.Settings.Provider, s.Provider},
+		{"drive", string(r.Settings.Drive), string(s.Drive)},
+		{"repo", r.Settings.Repo, s.Repo},
+	} {
+		if f.asked == f.stored {
+			continue
+		}
+		has := fmt.Sprintf("%s %q", f.what, f.stored)
+		if f.stored == "" {
+			has = "no " + f.what
+		}
+		return fail(ErrSettings, "%s was made with %s, not %q; use another name, or remove it first", r.Holder, has, f.asked)
+	}
+	return nil
+}
+
+// revision sums up all that is built into a sandbox. Changing its input replaces every sandbox.
+func (s Settings) revision(network Network) string {
+	sum := sha3.Sum256(fmt.Appendf(nil, "%q %q %q %q %q", s.Drive, s.Image, s.Generation, network, s.ReadOnly))
+	return hex.EncodeToString(sum[:16])
+}
+
+// proof is the token that says that a policy reached one instance. It cannot carry over to the
+// next instance of the same name, and a sandbox with no instance id has none.
+func (n Network) proof(instance string) string {
+	if instance == "" {
+		return ""
+	}
+	action := "allow"
+	if n == NetworkNone {
+		action = "deny"
+	}
+	sum := sha3.Sum256(fmt.Appendf(nil, `[["action",%q],["domain","*"]]`, action))
+	return instance + ":" + hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,113 @@
+// Package sqlite is a [provision.Store] in one file, for the processes of one machine.
+//
+// The file must be on a local filesystem. Beside it are SQLite's journal files and an empty file
+// ending in ".locks". Only their owner can read them, since the store holds the secret.
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+	_ "modernc.org/sqlite" // the driver
+
+	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/mount/provision/internal/sqlstore"
+)
+
+// Store is a provision.Store in a SQLite database.
+type Store struct {
+	*records
+	db    *sql.DB
+	locks string
+}
+
+// records keeps the embedded field unexported.
+type records = sqlstore.Store
+
+var _ provision.Store = (*Store)(nil)
+
+// Open opens the store at path, and makes or upgrades it if need be.
+func Open(ctx context.Context, path string) (*Store, error) {
+	s, err := open(ctx, path)
+	if err != nil {
+		return nil, fmt.Errorf("open the store %s: %w", path, err)
+	}
+	return s, nil
+}
+
+func open(ctx context.Context, path string) (*Store, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	s := &Store{locks: path + ".locks"}
+	// SQLite does not wait for its turn when it first switches a file to WAL, so openers queue here.
+	turn, err := s.lock(unix.F_OFD_SETLKW, "open")
+	if err != nil {
+		return nil, err
+	}
+	defer turn.Close()
+	// SQLite would make the file readable by all. Opening and closing it here would drop the POSIX
+	// locks of this process's other connections; mknod opens nothing.
+	if err := unix.Mknod(path, unix.S_IFREG|0o600, 0); err != nil && !errors.Is(err, unix.EEXIST) {
+		return nil, err
+	}
+
+	// A record that says "seeded" must survive a power cut, or the work after it would be thrown away.
+	options := url.Values{
+		"_pragma": {"busy_timeout(60000)", "journal_mode(WAL)", "synchronous(FULL)"},
+		"_txlock": {"immediate"},
+	}
+	if s.db, err = sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: options.Encode()}).String()); err != nil {
+		return nil, err
+	}
+	s.db.SetMaxOpenConns(1) // goroutines queue in Go, not in SQLite's sleeping busy handler
+	s.records = sqlstore.New(s.db, "")
+	if err := sqlstore.Migrate(ctx, s.records); err != nil {
+		return nil, errors.Join(err, s.db.Close())
+	}
+	return s, nil
+}
+
+// Close closes the database.
+func (s *Store) Close() error { return s.db.Close() }
+
+// TryLock implements provision.Store.
+func (s *Store) TryLock(_ context.Context, h provision.Holder) (unlock func(), err error) {
+	f, err := s.lock(unix.F_OFD_SETLK, sqlstore.ID(h))
+	if errors.Is(err, unix.EAGAIN) {
+		return nil, provision.ErrLocked
+	} else if err != nil {
+		return nil, err
+	}
+	return func() {
+		// Closing is not enough while a child that another goroutine forked has yet to exec.
+		_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+		f.Close()
+	}, nil
+}
+
+// lock locks one byte of the lock file, at an offset that stands for name, until the file is closed.
+func (s *Store) lock(command int, name string) (*os.File, error) {
+	f, err := os.OpenFile(s.locks, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.FcntlFlock(f.Fd(), command, &unix.Flock_t{Type: unix.F_WRLCK, Start: sqlstore.LockNumber(name), Len: 1})
+	}
+	if err != nil {
+		f.Close()
+		return nil, fmt.Errorf("lock %s: %w", s.locks, err)
+	}
+	return f, nil
+}
