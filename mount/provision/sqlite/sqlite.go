@@ -17,6 +17,7 @@ import (
 	_ "modernc.org/sqlite" // the driver
 
 	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/mount/provision/internal/namelock"
 	"github.com/sandmount/sandmount/mount/provision/internal/sqlstore"
 )
 
@@ -51,11 +52,11 @@ func open(ctx context.Context, path string) (*Store, error) {
 	}
 	s := &Store{locks: path + ".locks"}
 	// SQLite does not wait for its turn when it first switches a file to WAL, so openers queue here.
-	turn, err := s.lock(unix.F_OFD_SETLKW, "open")
+	unlock, err := namelock.Lock(s.locks, "open")
 	if err != nil {
 		return nil, err
 	}
-	defer turn.Close()
+	defer unlock()
 	// SQLite would make the file readable by all. Opening and closing it here would drop the POSIX
 	// locks of this process's other connections; mknod opens nothing.
 	if err := unix.Mknod(path, unix.S_IFREG|0o600, 0); err != nil && !errors.Is(err, unix.EEXIST) {
@@ -83,31 +84,9 @@ func (s *Store) Close() error { return s.db.Close() }
 
 // TryLock implements provision.Store.
 func (s *Store) TryLock(_ context.Context, h provision.Holder) (unlock func(), err error) {
-	f, err := s.lock(unix.F_OFD_SETLK, sqlstore.ID(h))
+	unlock, err = namelock.Try(s.locks, sqlstore.ID(h))
 	if errors.Is(err, unix.EAGAIN) {
 		return nil, provision.ErrLocked
-	} else if err != nil {
-		return nil, err
 	}
-	return func() {
-		// Closing is not enough while a child that another goroutine forked has yet to exec.
-		_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
-		f.Close()
-	}, nil
-}
-
-// lock locks one byte of the lock file, at an offset that stands for name, until the file is closed.
-func (s *Store) lock(command int, name string) (*os.File, error) {
-	f, err := os.OpenFile(s.locks, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.FcntlFlock(f.Fd(), command, &unix.Flock_t{Type: unix.F_WRLCK, Start: sqlstore.LockNumber(name), Len: 1})
-	}
-	if err != nil {
-		f.Close()
-		return nil, fmt.Errorf("lock %s: %w", s.locks, err)
-	}
-	return f, nil
+	return unlock, err
 }

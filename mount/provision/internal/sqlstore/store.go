@@ -3,14 +3,13 @@ package sqlstore
 
 import (
 	"context"
-	"crypto/sha256"
 	"database/sql"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 
 	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/mount/provision/internal/namelock"
 )
 
 // Store keeps records and the outbox in a database.
@@ -29,12 +28,6 @@ func ID(h provision.Holder) string {
 		return ""
 	}
 	return h.Tenant + "\n" + h.Kind.Name + "\n" + h.Name
-}
-
-// LockNumber turns a name into a number that is fit for an advisory lock and for a file offset.
-func LockNumber(name string) int64 {
-	sum := sha256.Sum256([]byte(name))
-	return int64(binary.BigEndian.Uint64(sum[:]) >> 2)
 }
 
 // Identity implements provision.Store.
@@ -164,7 +157,7 @@ func swapped(result sql.Result, err error) error {
 func (s *Store) exclusively(ctx context.Context, name string, do func(*sql.Tx) error) error {
 	return s.transact(ctx, func(tx *sql.Tx) error {
 		if s.serialize != "" {
-			if _, err := tx.ExecContext(ctx, s.serialize, LockNumber(name)); err != nil {
+			if _, err := tx.ExecContext(ctx, s.serialize, namelock.Number(name)); err != nil {
 				return err
 			}
 		}

@@ -1,0 +1,221 @@
+// Package local is a [provision.Provider] whose sandboxes are processes of this machine, in
+// bubblewrap, and whose drives are directories. It needs no daemon and no privileges.
+//
+// A sandbox has its own processes, /tmp and /dev. It sees the system's folders and the spec's
+// ReadOnly paths read-only, and nothing else of the machine: not the user's home, and none of
+// their environment. Its HOME is /workspace/home. With an open network it shares the machine's,
+// loopback and abstract sockets included.
+//
+// A sandbox outlives the process that made it, but not a reboot. Under Config.Dir:
+//
+//	sandboxes/NAME/   sandbox.json, the server's socket and log, tmp, and a workspace that has no drive
+//	drives/NAME/      tag, user (the sandbox that last had it), and the files in data
+package local
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/mount/provision/internal/namelock"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// Config says where sandboxes live and what runs them.
+type Config struct {
+	// Dir holds sandboxes and drives. It is made when first needed, with mode 0700.
+	Dir string
+	// Server is the path of a sandmount binary.
+	Server string
+	// Bubblewrap is the path of bwrap, or empty if there is none.
+	Bubblewrap string
+	// AllowUnisolated runs a sandbox as a plain process, with a warning, where bubblewrap is
+	// missing or does not work. Otherwise that is an error.
+	AllowUnisolated bool
+	// Hide lists directories that stay out of sight even if they lie inside a system folder or a
+	// ReadOnly path, such as the user's home. Dir is always hidden.
+	Hide []string
+}
+
+// Provider runs sandboxes on this machine.
+type Provider struct {
+	cfg Config
+	// isolation says why bubblewrap cannot be used, if it cannot.
+	isolation func() error
+}
+
+var (
+	_ provision.Provider = (*Provider)(nil)
+	_ provision.Lister   = (*Provider)(nil)
+	_ provision.Drives   = (*Provider)(nil)
+)
+
+// New returns a provider. It touches nothing yet.
+func New(cfg Config) (*Provider, error) {
+	if cfg.Dir == "" || cfg.Server == "" {
+		return nil, errors.New("the local provider needs a directory and a server binary")
+	}
+	var err error
+	for _, path := range []*string{&cfg.Dir, &cfg.Server} {
+		if *path, err = filepath.Abs(*path); err != nil {
+			return nil, err
+		}
+	}
+	p := &Provider{cfg: cfg}
+	p.isolation = sync.OnceValue(p.tryBubblewrap)
+	return p, nil
+}
+
+const stateFormat = 1
+
+// state is the content of sandbox.json. It is written once, before the server may run.
+type state struct {
+	Format   int      `json:"format"`
+	Instance string   `json:"instance"`
+	Tag      string   `json:"tag"`
+	Drive    string   `json:"drive,omitempty"`
+	Isolated bool     `json:"isolated"`
+	Warnings []string `json:"warnings,omitempty"`
+	Server   process  `json:"server"`
+}
+
+func (s state) sandbox(id string) provision.Sandbox {
+	return provision.Sandbox{ID: id, Instance: s.Instance, Tag: s.Tag, Dead: !s.Server.running(), Warnings: s.Warnings}
+}
+
+// path is the directory of a sandbox or drive.
+func (p *Provider) path(folder, name string) (string, error) {
+	if name != filepath.Base(name) || !filepath.IsLocal(name) || name == "." {
+		return "", fmt.Errorf("%q is not a plain name", name)
+	}
+	return filepath.Join(p.cfg.Dir, folder, name), nil
+}
+
+// lock excludes others from one sandbox or drive. A sandbox's lock is taken before its drive's.
+func (p *Provider) lock(folder, name string) (dir string, unlock func(), err error) {
+	if dir, err = p.path(folder, name); err != nil {
+		return "", nil, err
+	}
+	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
+		return "", nil, err
+	}
+	unlock, err = namelock.Lock(filepath.Join(p.cfg.Dir, "locks"), folder+"/"+name)
+	return dir, unlock, err
+}
+
+// load gives the zero state, which is dead, for a sandbox whose making or removal was cut short.
+func (p *Provider) load(id string) (state, error) {
+	dir, err := p.path("sandboxes", id)
+	if err != nil {
+		return state{}, err
+	}
+	text, err := os.ReadFile(filepath.Join(dir, "sandbox.json"))
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err = os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+			err = provision.ErrNoSandbox
+		}
+	}
+	var s state
+	if err != nil || json.Unmarshal(text, &s) != nil {
+		return state{}, err
+	}
+	if s.Format != stateFormat {
+		return state{}, fmt.Errorf("%s has format %d and this program knows only %d; upgrade sandmount", dir, s.Format, stateFormat)
+	}
+	return s, nil
+}
+
+// Inspect implements provision.Provider.
+func (p *Provider) Inspect(_ context.Context, id string) (provision.Sandbox, error) {
+	s, err := p.load(id)
+	if err != nil {
+		return provision.Sandbox{}, err
+	}
+	return s.sandbox(id), nil
+}
+
+// List implements provision.Lister.
+func (p *Provider) List(ctx context.Context) ([]provision.Sandbox, error) {
+	entries, err := p.entries("sandboxes")
+	var sandboxes []provision.Sandbox
+	for _, entry := range entries {
+		if sandbox, failure := p.Inspect(ctx, entry.Name()); failure == nil {
+			sandboxes = append(sandboxes, sandbox)
+		} else if !errors.Is(failure, provision.ErrNoSandbox) {
+			err = failure
+		}
+	}
+	return sandboxes, err
+}
+
+func (p *Provider) entries(folder string) ([]fs.DirEntry, error) {
+	entries, err := os.ReadDir(filepath.Join(p.cfg.Dir, folder))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return entries, err
+}
+
+// Confine implements provision.Provider. The network is fixed when a sandbox starts, so this asks
+// the kernel which one the server is in.
+func (p *Provider) Confine(_ context.Context, sandbox provision.Sandbox, network provision.Network) error {
+	s, err := p.load(sandbox.ID)
+	switch {
+	case err != nil:
+		return err
+	case s.Instance != sandbox.Instance:
+		return provision.ErrReplaced
+	case network == provision.NetworkOpen:
+		return nil
+	}
+	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", s.Server.PID))
+	if err != nil {
+		return err
+	}
+	ours, err := os.Readlink("/proc/self/ns/net")
+	if err == nil && (theirs == ours || !s.Isolated) {
+		return errors.New("it shares this machine's network")
+	}
+	return err
+}
+
+// Kill implements provision.Provider.
+func (p *Provider) Kill(ctx context.Context, id, instance string) error {
+	dir, unlock, err := p.lock("sandboxes", id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	s, err := p.load(id)
+	switch {
+	case errors.Is(err, provision.ErrNoSandbox):
+		return nil
+	case err != nil:
+		return err
+	case instance != "" && s.Instance != "" && instance != s.Instance:
+		return provision.ErrReplaced
+	}
+	return s.destroy(ctx, dir)
+}
+
+func (s state) destroy(ctx context.Context, dir string) error {
+	if err := s.Server.end(ctx, s.Isolated); err != nil {
+		return err
+	}
+	return removeTree(dir)
+}
+
+// Carrier implements provision.Provider.
+func (p *Provider) Carrier(id string) (sandboxclient.Carrier, error) {
+	dir, err := p.path("sandboxes", id)
+	if err != nil {
+		return nil, err
+	}
+	return sandboxclient.Unix(filepath.Join(dir, "socket")), nil
+}
