@@ -159,6 +159,9 @@ func (q *queue) dispatch() {
 				break
 			}
 			taken, ops, bytes = taken+1, ops+len(c.ops), bytes+c.bytes
+			if wire.Lingers(c.ops[len(c.ops)-1]) {
+				break
+			}
 		}
 		if !q.closed && !q.window.admits(bytes) {
 			return

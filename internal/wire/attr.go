@@ -66,6 +66,15 @@ type Entry struct {
 	Aside bool
 }
 
+// Weight returns an upper bound on the entry's size in a frame.
+func (e *Entry) Weight() int {
+	const numbers = 128
+	if e.Attr == nil {
+		return numbers + len(e.Name)
+	}
+	return numbers + len(e.Name) + len(e.Attr.Target)
+}
+
 // Listing is what the server saw of some or all names in a directory. If the
 // session watches, every later change to them reaches it as a [Change].
 type Listing struct {

@@ -62,6 +62,8 @@ const (
 	CodeUnanswered Code = "unanswered"
 )
 
+const maxMessage = 4096
+
 // Error is a structured failure.
 type Error struct {
 	Code    Code          `json:"code"`
@@ -71,6 +73,34 @@ type Error struct {
 
 // Kind implements [Message].
 func (*Error) Kind() Kind { return KindFailure }
+
+// encodedError is an Error in CBOR, which has no place for a uintptr.
+type encodedError struct {
+	Code    Code
+	Message string
+	Errno   uint32
+}
+
+// MarshalCBOR implements cbor.Marshaler.
+func (e *Error) MarshalCBOR() ([]byte, error) {
+	mode, err := encoding()
+	if err != nil {
+		return nil, err
+	}
+	return mode.Marshal(encodedError{e.Code, e.Message[:min(len(e.Message), maxMessage)], uint32(e.Errno)})
+}
+
+// UnmarshalCBOR implements cbor.Unmarshaler.
+func (e *Error) UnmarshalCBOR(data []byte) error {
+	mode, err := decoding()
+	if err != nil {
+		return err
+	}
+	var got encodedError
+	err = mode.Unmarshal(data, &got)
+	*e = Error{got.Code, got.Message, syscall.Errno(got.Errno)}
+	return err
+}
 
 func (e *Error) Error() string {
 	if e.Message == "" {
@@ -109,7 +139,7 @@ func (e *Error) Status() int {
 // Cleaned returns a peer's error in a form that is safe to print, and to hand
 // to the kernel.
 func (e *Error) Cleaned() *Error {
-	clean := &Error{Code: Code(printable(string(e.Code), 64)), Message: printable(e.Message, 4096), Errno: e.Errno}
+	clean := &Error{Code: Code(printable(string(e.Code), 64)), Message: printable(e.Message, maxMessage), Errno: e.Errno}
 	// ENOSYS would turn the operation off for the life of a mount, and ENOTCONN
 	// is how a dead mount is recognised.
 	const lastErrno = 133

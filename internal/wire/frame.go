@@ -70,7 +70,9 @@ func (b *Buffer) Add(m Message, payload []byte) error {
 	b.tail.Write([]byte{byte(m.Kind()), prefixLen - 1: 0})
 	err = mode.MarshalToBuffer(m, &b.tail)
 	header := b.tail.Len() - start - prefixLen
-	if err == nil && (header > MaxHeader || len(payload) > MaxPayload) {
+	if err != nil {
+		err = Errorf(CodeProtocol, "encode %T: %v", m, err)
+	} else if header > MaxHeader || len(payload) > MaxPayload {
 		err = Errorf(CodeTooLarge, "a message may hold %d bytes and %d of data", MaxHeader, MaxPayload)
 	}
 	if err != nil {
@@ -124,8 +126,11 @@ func (b *Buffer) Drain(w io.Writer) error {
 	return err
 }
 
-// Heartbeat returns an encoded heartbeat frame.
-func Heartbeat() []byte { return make([]byte, prefixLen) }
+// AddHeartbeat appends a heartbeat.
+func (b *Buffer) AddHeartbeat() {
+	b.tail.Write(make([]byte, prefixLen))
+	b.size += prefixLen
+}
 
 // Reader reads frames from a peer that is not trusted.
 type Reader struct {
@@ -210,6 +215,19 @@ func (r *Reader) Expect(m Message) error {
 		return Errorf(CodeProtocol, "got a frame of kind %d, want %T", kind, m)
 	}
 	return r.Decode(m)
+}
+
+// End reads to the end of the input, where no frame may be left. An HTTP server
+// notices that its client has gone only after that.
+func (r *Reader) End() error {
+	kind, err := r.Next()
+	if err == nil {
+		return Errorf(CodeProtocol, "a frame of kind %d after the last", kind)
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }
 
 func unexpected(err error) error {

@@ -82,6 +82,16 @@ func ClassOf(ops ...Op) Class {
 	return class
 }
 
+// Lingers reports whether op may take long. If it is the last of its batch, the
+// next batch does not wait for it.
+func Lingers(op Op) bool {
+	switch op.(type) {
+	case *Fsync, *Lock, *Sync, *Tool:
+		return true
+	}
+	return false
+}
+
 // PayloadOf returns the bytes that travel as op's payload.
 func PayloadOf(op Op) []byte {
 	if field := payloadField(op); field != nil {

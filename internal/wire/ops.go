@@ -192,8 +192,7 @@ type SetXattr struct {
 	Remove bool
 }
 
-// Fsync returns once the file or directory is on the sandbox's disk. Later
-// batches do not wait for it.
+// Fsync returns once the file or directory is on the sandbox's disk.
 type Fsync struct {
 	File
 	DataOnly bool
@@ -226,7 +225,7 @@ type Lock struct {
 	Range Range
 	// Flock asks for a flock lock, which covers the file, not an fcntl lock.
 	Flock bool
-	// Wait is how long to keep trying. Later batches do not wait for that.
+	// Wait is how long to keep trying.
 	Wait time.Duration
 }
 
@@ -241,8 +240,7 @@ type TestLock struct {
 // to which a watcher must have read to have seen all that has happened.
 type Sync struct{ File }
 
-// Tool runs one of the agent's file tools, and gives its reply in Data. Later
-// batches do not wait for it.
+// Tool runs one of the agent's file tools, and gives its reply in Data.
 type Tool struct {
 	File
 	Data []byte `cbor:"-"`

@@ -53,6 +53,20 @@ func (r *Result) Failure() error {
 	return r.Err
 }
 
+// Weight returns about how much memory the result takes.
+func (r *Result) Weight() int {
+	weight := 256 + cap(r.Data)
+	for _, listing := range r.Listings {
+		for i := range listing.Entries {
+			weight += listing.Entries[i].Weight()
+		}
+	}
+	for _, x := range r.Xattrs {
+		weight += len(x.Name) + len(x.Value)
+	}
+	return weight
+}
+
 // SetBytes stores bytes that were read, less long runs of zeros at either end.
 func (r *Result) SetBytes(data []byte) {
 	var zeros [4096]byte

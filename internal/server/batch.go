@@ -1,0 +1,110 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+func (*Server) batch(ctx context.Context, c *call) error {
+	ops, err := readOps(c.in)
+	if err != nil {
+		return err
+	}
+	if c.head.Seq != 0 {
+		return c.orderedBatch(ctx, ops)
+	}
+	if wire.ClassOf(ops...) != wire.Reads {
+		return wire.Errorf(wire.CodeProtocol, "a batch with mutations needs a number")
+	}
+	batch := c.session.files.Begin()
+	defer batch.End()
+	batch.Emit = c.sendListing
+	for _, op := range ops {
+		if err := errors.Join(ctx.Err(), c.sendResult(batch.Do(ctx, op))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readOps reads the whole request, so that one that breaks off does nothing.
+func readOps(in *wire.Reader) ([]wire.Op, error) {
+	var ops []wire.Op
+	for len(ops) <= wire.MaxBatch {
+		op, err := in.NextOp()
+		if errors.Is(err, io.EOF) {
+			return ops, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		ops = append(ops, op)
+	}
+	return nil, wire.Errorf(wire.CodeTooLarge, "a batch may hold %d operations", wire.MaxBatch)
+}
+
+func (c *call) orderedBatch(ctx context.Context, ops []wire.Op) error {
+	t, first, err := c.session.order.await(ctx, c.head.Seq, c.head.After)
+	if err != nil {
+		return err
+	}
+	if first {
+		c.session.run(t, ops)
+	}
+	select {
+	case <-t.done:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	for _, result := range t.results {
+		if err := c.sendResult(result); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// run performs a batch to its end, whether or not its request lives that long.
+func (ss *session) run(t *turn, ops []wire.Op) {
+	batch := ss.files.Begin()
+	defer t.finish()
+	defer batch.End()
+	for i, op := range ops {
+		if i == len(ops)-1 && wire.Lingers(op) {
+			batch.End()
+			t.pass()
+		}
+		if t.full() {
+			t.add(&wire.Result{Err: errRemembered})
+		} else {
+			t.add(batch.Do(ss.life, op))
+		}
+	}
+}
+
+func (c *call) sendResult(result *wire.Result) error {
+	for _, listing := range result.Listings {
+		if err := c.sendListing(listing); err != nil {
+			return err
+		}
+	}
+	return c.send(result, result.Data)
+}
+
+// sendListing sends a listing in pages that fit a frame.
+func (c *call) sendListing(listing *wire.Listing) error {
+	for rest := listing.Entries; ; {
+		n := 0
+		for room := wire.MaxHeader / 4; n < len(rest) && room > 0; n++ {
+			room -= rest[n].Weight()
+		}
+		page := *listing
+		page.Entries, page.Continued, rest = rest[:n], n < len(rest), rest[n:]
+		if err := c.send(&page, nil); err != nil || !page.Continued {
+			return err
+		}
+	}
+}

@@ -1,0 +1,98 @@
+package files
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+// ignoreRules guesses which names a search will skip, from the ignore files of a
+// directory and of those above. A wrong guess costs time and nothing else, so it
+// knows the common forms of pattern, and is not git's matcher.
+type ignoreRules struct {
+	above *ignoreRules
+	// depth is that of the directory that holds the patterns.
+	depth    int
+	patterns []ignorePattern
+}
+
+type ignorePattern struct {
+	glob                     string
+	anchored, dirs, negation bool
+}
+
+var noRules = &ignoreRules{}
+
+// rulesAbove returns the rules that the directories above dir lay down.
+func (s *Session) rulesAbove(dir *file) *ignoreRules {
+	rules := noRules
+	for depth := range len(dir.path) {
+		fd, err := s.Root.Resolve(dir.path[:depth])
+		if err != nil {
+			break
+		}
+		above := &file{fd: fd, path: dir.path[:depth]}
+		rules = s.rulesIn(above, rules)
+		above.release()
+	}
+	return rules
+}
+
+// rulesIn adds dir's own rules to those from above.
+func (s *Session) rulesIn(dir *file, above *ignoreRules) *ignoreRules {
+	rules := &ignoreRules{above: above, depth: len(dir.path)}
+	for _, name := range []string{".gitignore", ".ignore"} {
+		for line := range strings.Lines(s.smallText(dir, name)) {
+			var p ignorePattern
+			p.glob, p.negation = strings.CutPrefix(strings.TrimSpace(line), "!")
+			p.glob, p.dirs = strings.CutSuffix(strings.TrimSuffix(p.glob, "**"), "/")
+			p.glob = strings.TrimPrefix(p.glob, "**/")
+			p.anchored, p.glob = strings.Contains(p.glob, "/"), strings.TrimPrefix(p.glob, "/")
+			if p.glob != "" && p.glob[0] != '#' {
+				rules.patterns = append(rules.patterns, p)
+			}
+		}
+	}
+	if len(rules.patterns) == 0 {
+		return above
+	}
+	return rules
+}
+
+func (s *Session) smallText(dir *file, name string) string {
+	found, err := s.child(dir, name)
+	if err != nil {
+		return ""
+	}
+	defer found.release()
+	f, err := found.reopen(wire.ReadOnly)
+	if err != nil {
+		return ""
+	}
+	defer f.release()
+	var r wire.Result
+	if readInto(&r, f, 0, 16<<10) != nil {
+		return ""
+	}
+	return string(r.Data)
+}
+
+func (r *ignoreRules) ignore(dir []string, name string, isDir bool) bool {
+	if isDir && (name == ".git" || name == "node_modules") {
+		return true
+	}
+	for ; r != nil; r = r.above {
+		for _, p := range slices.Backward(r.patterns) {
+			subject := name
+			if p.anchored {
+				subject = path.Join(path.Join(dir[r.depth:]...), name)
+			}
+			if match, _ := path.Match(p.glob, subject); match && (isDir || !p.dirs) {
+				return !p.negation
+			}
+		}
+	}
+	return false
+}

@@ -1,0 +1,193 @@
+// Package files performs a session's operations on a tree.
+package files
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sandmount/sandmount/internal/server/tree"
+	"github.com/sandmount/sandmount/internal/server/watch"
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+// Workspace is what all sessions share.
+type Workspace struct {
+	Root *tree.Root
+	Hub  *watch.Hub
+	// Privileged says that the server may give files away.
+	Privileged bool
+	// Tools, if not nil, performs Tool operations.
+	Tools func(ctx context.Context, request []byte) ([]byte, error)
+}
+
+// Session holds one client's open files and locks.
+type Session struct {
+	*Workspace
+	watcher *watch.Watcher
+	// watching says that what the client is told must be covered. It is set under mu.
+	watching atomic.Bool
+
+	mu      sync.Mutex
+	tenure  wire.Tenure
+	handles map[wire.Handle]*file
+	locks   map[lockKey]*lockOwner
+	closed  bool
+}
+
+// NewSession returns a session that holds nothing.
+func NewSession(w *Workspace) *Session {
+	return &Session{
+		Workspace: w, watcher: w.Hub.NewWatcher(), tenure: newTenure(),
+		handles: map[wire.Handle]*file{}, locks: map[lockKey]*lockOwner{},
+	}
+}
+
+func newTenure() wire.Tenure { return wire.Tenure(rand.Uint64() | 1) }
+
+// Tenure returns the tenure that is in force.
+func (s *Session) Tenure() wire.Tenure {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tenure
+}
+
+// Watch passes changes to send, as [watch.Watcher.Send] does.
+func (s *Session) Watch(ctx context.Context, req *wire.Watch, send func(*wire.Changes) error) error {
+	after := req.After
+	s.mu.Lock()
+	if !s.closed && !s.watching.Swap(true) {
+		s.Hub.Join()
+		after = 0
+	}
+	s.mu.Unlock()
+	return s.watcher.Send(ctx, after, req.Follow, send)
+}
+
+// Lapse ends the tenure, and with it all that the session holds against others.
+// Its files stay open, in case the client comes back.
+func (s *Session) Lapse() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tenure = newTenure()
+	for key := range s.locks {
+		s.dropLocks(key)
+	}
+	if s.watching.Swap(false) {
+		s.Hub.Leave()
+	}
+}
+
+// Close releases everything.
+func (s *Session) Close() {
+	s.mu.Lock()
+	s.closed = true
+	handles := s.handles
+	s.handles = nil
+	s.mu.Unlock()
+	s.Lapse()
+	for _, f := range handles {
+		f.release()
+	}
+}
+
+// Batch performs the operations of one request.
+type Batch struct {
+	*Session
+	claims *watch.Claims
+	// Emit takes the listings of a Walk as they are made.
+	Emit func(*wire.Listing) error
+}
+
+// Begin starts a batch, which End must end.
+func (s *Session) Begin() *Batch { return &Batch{Session: s, claims: s.watcher.Claims()} }
+
+// End logs the events that the batch has caused so far as the session's own.
+func (b *Batch) End() { b.claims.Settle() }
+
+// Do performs one operation.
+func (b *Batch) Do(ctx context.Context, op wire.Op) *wire.Result {
+	r := new(wire.Result)
+	if tenure := op.Subject().Tenure; tenure != 0 && tenure != b.Tenure() {
+		r.Err = wire.Errorf(wire.CodeLockLost, "the locks on %q ended while the client was away", op.Subject().Path)
+	} else {
+		r.Err = wire.ErrorOf(b.dispatch(ctx, op, r))
+	}
+	return r
+}
+
+func (b *Batch) dispatch(ctx context.Context, op wire.Op, r *wire.Result) (err error) {
+	switch op := op.(type) {
+	case *wire.Walk:
+		return b.walk(ctx, op)
+	case *wire.Open:
+		return b.open(op, r)
+	case *wire.Close:
+		return b.close(op.Handle)
+	case *wire.Sync:
+		b.End()
+		r.Through = b.watcher.Sync(false)
+		return nil
+	case *wire.Tool:
+		if b.Tools == nil {
+			return wire.Errorf(wire.CodeProtocol, "this server has no file tools")
+		}
+		if r.Data, err = b.Tools(ctx, op.Data); len(r.Data) > wire.MaxPayload {
+			r.Data, err = nil, wire.Errorf(wire.CodeTooLarge, "the tool's reply is past the limit of %d bytes", wire.MaxPayload)
+		}
+		return err
+	}
+	f, err := b.acquire(op.Subject(), wire.ClassOf(op) != wire.Reads)
+	if err != nil {
+		return err
+	}
+	defer f.release()
+	return b.dispatchOn(ctx, f, op, r)
+}
+
+func (b *Batch) dispatchOn(ctx context.Context, f *file, op wire.Op, r *wire.Result) error {
+	switch op := op.(type) {
+	case *wire.Stat:
+		return b.stat(f, r)
+	case *wire.Lookup:
+		return b.lookup(f, op, r)
+	case *wire.List:
+		return b.list(f, r)
+	case *wire.Read:
+		return b.read(f, op, r)
+	case *wire.Seek:
+		return seek(f, op, r)
+	case *wire.Xattrs:
+		return b.xattrs(f, r)
+	case *wire.StatFS:
+		return statFS(f, r)
+	case *wire.Create:
+		return b.create(f, op, r)
+	case *wire.Make:
+		return b.make(f, op, r)
+	case *wire.Link:
+		return b.link(f, op, r)
+	case *wire.Remove:
+		return b.remove(f, op, r)
+	case *wire.Rename:
+		return b.rename(f, op, r)
+	case *wire.SetAttr:
+		return b.change(f, r, func() error { return setAttr(f, op) })
+	case *wire.Write:
+		return b.change(f, r, func() error { return write(f, op) })
+	case *wire.Allocate:
+		return b.change(f, r, func() error { return allocate(f, op) })
+	case *wire.Copy:
+		return b.change(f, r, func() error { return b.copy(f, op, r) })
+	case *wire.SetXattr:
+		return b.change(f, r, func() error { return setXattr(f, op) })
+	case *wire.Fsync:
+		return fsync(f, op)
+	case *wire.Lock:
+		return b.lock(ctx, f, op, r)
+	case *wire.TestLock:
+		return b.testLock(f, op, r)
+	}
+	return wire.Errorf(wire.CodeProtocol, "unknown operation %T", op)
+}

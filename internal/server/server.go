@@ -1,0 +1,210 @@
+// Package server serves a workspace to sandboxclient, from inside the sandbox.
+//
+// This package has the routes, the sessions and the order of their batches.
+// Beneath it, files performs the operations, watch logs the changes, and tree
+// keeps both within the root.
+package server
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/internal/server/files"
+	"github.com/sandmount/sandmount/internal/server/tree"
+	"github.com/sandmount/sandmount/internal/server/watch"
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+// DefaultMaxWatches leaves a share of the user's watches to the sandbox's own tools.
+const DefaultMaxWatches = 65536
+
+// Config describes a server.
+type Config struct {
+	Root string
+	// Token, unless empty, must come with every request. TCP needs one.
+	Token string
+	// MaxWatches is how many directories inotify watches; the rest are polled.
+	// Zero is DefaultMaxWatches, and a negative number polls all.
+	MaxWatches int
+	// Init makes the server reap orphaned processes, as pid 1 must.
+	Init bool
+	// Tools performs the agent's file tools.
+	Tools  func(ctx context.Context, request []byte) ([]byte, error)
+	Logger *slog.Logger
+}
+
+// Requests are admitted by their size, and each counts as at least leastRequest.
+const (
+	requestBudget = 512 << 20
+	leastRequest  = 512 << 10
+)
+
+// Server is an [http.Handler].
+type Server struct {
+	config      Config
+	incarnation string
+	workspace   *files.Workspace
+	routes      *http.ServeMux
+	http        *http.Server
+	admitted    *semaphore.Weighted
+
+	mu       sync.Mutex
+	sessions map[string]*session
+}
+
+// New returns a server, which Close must end.
+func New(config Config) (*Server, error) {
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
+	root, err := tree.Open(config.Root)
+	if err != nil {
+		return nil, err
+	}
+	hub := watch.New(root, cmp.Or(config.MaxWatches, DefaultMaxWatches), config.Logger)
+	s := &Server{
+		config: config, incarnation: rand.Text(),
+		workspace: &files.Workspace{Root: root, Hub: hub, Privileged: mayChown(), Tools: config.Tools},
+		routes:    http.NewServeMux(), admitted: semaphore.NewWeighted(requestBudget), sessions: map[string]*session{},
+	}
+	s.route(wire.RouteHello, s.hello)
+	s.sessionRoute(wire.RoutePing, s.ping)
+	s.sessionRoute(wire.RouteBye, s.bye)
+	s.sessionRoute(wire.RouteBatch, s.batch)
+	s.sessionRoute(wire.RouteWatch, s.watch)
+
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetUnencryptedHTTP2(true)
+	const window = 16 << 20
+	s.http = &http.Server{
+		Handler: s, Protocols: &protocols,
+		HTTP2:             &http.HTTP2Config{MaxReceiveBufferPerStream: window, MaxReceiveBufferPerConnection: window, MaxConcurrentStreams: 1024},
+		ReadHeaderTimeout: time.Minute, IdleTimeout: 10 * time.Minute, MaxHeaderBytes: 16 << 10,
+		ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
+	}
+	return s, nil
+}
+
+func mayChown() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[0].Effective&(1<<unix.CAP_CHOWN) != 0
+}
+
+// Handle adds a route of the caller's, behind the token.
+func (s *Server) Handle(pattern string, handler http.Handler) { s.routes.Handle(pattern, handler) }
+
+// Serve accepts connections until Close, and then returns nil.
+func (s *Server) Serve(l net.Listener) error {
+	if s.config.Token == "" && l.Addr().Network() == "tcp" {
+		return errors.Join(errors.New("a server on TCP needs a token"), l.Close())
+	}
+	if err := s.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Close ends all connections and sessions.
+func (s *Server) Close() error {
+	err := s.http.Close()
+	s.mu.Lock()
+	sessions := s.sessions
+	s.sessions = nil
+	s.mu.Unlock()
+	if sessions == nil {
+		return err
+	}
+	for _, session := range sessions {
+		session.close()
+	}
+	// Requests that are still running use the root. No new one is admitted.
+	if s.admitted.Acquire(context.Background(), requestBudget) == nil {
+		s.workspace.Hub.Close()
+		s.workspace.Root.Close()
+	}
+	return err
+}
+
+func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if s.config.Token != "" {
+		// Equal lengths keep the token's own length out of the timing.
+		got, want := sha256.Sum256([]byte(req.Header.Get("Authorization"))), sha256.Sum256([]byte("Bearer "+s.config.Token))
+		if subtle.ConstantTimeCompare(got[:], want[:]) == 0 {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			refuse(w, wire.Errorf(wire.CodeUnauthorized, "the server refused the token"))
+			return
+		}
+	}
+	s.routes.ServeHTTP(w, req)
+}
+
+// call is one request, and its reply.
+type call struct {
+	*reply
+	in *wire.Reader
+	// head and session are nil in the handshake.
+	head    *wire.Head
+	session *session
+}
+
+func (s *Server) route(path string, handle func(context.Context, *call) error) {
+	s.routes.HandleFunc("POST "+path, func(w http.ResponseWriter, req *http.Request) {
+		weight := max(req.ContentLength, leastRequest)
+		if req.ContentLength < 0 {
+			weight = wire.MaxRequest
+		}
+		if weight > wire.MaxRequest {
+			refuse(w, wire.Errorf(wire.CodeTooLarge, "a request may hold %d bytes", wire.MaxRequest))
+			return
+		}
+		if !s.admitted.TryAcquire(weight) {
+			refuse(w, wire.Errorf(wire.CodeBusy, "the server is busy"))
+			return
+		}
+		defer s.admitted.Release(weight)
+		c := &call{reply: newReply(w)}
+		c.in = wire.NewReader(c.guard(http.MaxBytesReader(w, req.Body, wire.MaxRequest)))
+		c.finish(handle(req.Context(), c))
+	})
+}
+
+// sessionRoute adds a route whose requests open with a head. The handler's
+// context also ends with the session.
+func (s *Server) sessionRoute(path string, handle func(context.Context, *call) error) {
+	s.route(path, func(ctx context.Context, c *call) error {
+		c.head = new(wire.Head)
+		if err := c.in.Expect(c.head); err != nil {
+			return err
+		}
+		s.mu.Lock()
+		c.session = s.sessions[c.head.Session]
+		s.mu.Unlock()
+		if c.session == nil {
+			return wire.Errorf(wire.CodeSessionLost, "the server has restarted, or has ended the session")
+		}
+		c.session.renew()
+		c.session.order.acknowledge(c.head.Ack)
+		if path != wire.RouteBye {
+			if err := s.workspace.Root.Check(); err != nil {
+				return err
+			}
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(c.session.life, cancel)()
+		c.start(c.session.heartbeat, c.head.Compress)
+		return handle(ctx, c)
+	})
+}

@@ -1,0 +1,174 @@
+package server
+
+import (
+	"context"
+	"crypto/rand"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/sandmount/sandmount/internal/server/files"
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+// retention is how long a session outlives its lease. It holds no locks by then,
+// but a laptop that wakes finds its open files and the fate of its last writes.
+const retention = time.Hour
+
+// session is all that the server keeps for one client.
+type session struct {
+	id               string
+	lease, heartbeat time.Duration
+	files            *files.Session
+	order            order
+	// life ends with the session.
+	life context.Context
+	end  context.CancelFunc
+
+	mu     sync.Mutex
+	heard  time.Time
+	lapsed bool
+	expiry *time.Timer
+}
+
+func (s *Server) hello(_ context.Context, c *call) error {
+	var hello wire.Hello
+	if err := c.in.Expect(&hello); err != nil {
+		return err
+	}
+	if hello.Version != wire.Version {
+		return wire.Errorf(wire.CodeVersion, "the server speaks protocol %d and the client %d: run the same sandmount on both ends", wire.Version, hello.Version)
+	}
+	root := s.workspace.Root
+	if err := root.Check(); err != nil {
+		return err
+	}
+	attr, err := root.Attr()
+	if err != nil {
+		return err
+	}
+	session, err := s.openSession(&hello)
+	if err != nil {
+		return err
+	}
+	return c.send(&wire.Welcome{
+		Version: wire.Version, Incarnation: s.incarnation, Session: session.id, Tenure: session.files.Tenure(),
+		Path: root.Path(), Root: *attr, Now: time.Now().UnixNano(),
+		UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Privileged: s.workspace.Privileged,
+		Limits: wire.Limits{
+			Payload: wire.MaxPayload, Request: wire.MaxRequest, Batch: wire.MaxBatch, Handles: wire.MaxHandles,
+			Remembered: wire.MaxRemembered, Entries: wire.MaxEntries, Changes: wire.MaxChanges,
+		},
+	}, nil)
+}
+
+func (s *Server) openSession(hello *wire.Hello) (*session, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sessions == nil {
+		return nil, wire.Errorf(wire.CodeUnavailable, "the server is stopping")
+	}
+	if len(s.sessions) >= wire.MaxSessions && !s.evictLapsed() {
+		return nil, wire.Errorf(wire.CodeLimit, "the server has %d clients already", wire.MaxSessions)
+	}
+	ss := &session{
+		id: rand.Text(), lease: min(max(hello.Lease, 100*time.Millisecond), 24*time.Hour),
+		files: files.NewSession(s.workspace), heard: time.Now(),
+	}
+	if hello.Heartbeat > 0 {
+		ss.heartbeat = max(hello.Heartbeat, 10*time.Millisecond)
+	}
+	ss.life, ss.end = context.WithCancel(context.Background())
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	ss.expiry = time.AfterFunc(ss.lease, func() {
+		if ss.expire() {
+			s.endSession(ss)
+		}
+	})
+	s.sessions[ss.id] = ss
+	return ss, nil
+}
+
+func (s *Server) evictLapsed() bool {
+	for id, ss := range s.sessions {
+		ss.mu.Lock()
+		lapsed := ss.lapsed
+		ss.mu.Unlock()
+		if lapsed {
+			delete(s.sessions, id)
+			ss.close()
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Server) endSession(ss *session) {
+	s.mu.Lock()
+	delete(s.sessions, ss.id)
+	s.mu.Unlock()
+	ss.close()
+}
+
+func (ss *session) renew() {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	ss.heard = time.Now()
+	if ss.lapsed {
+		ss.lapsed = false
+		ss.expiry.Reset(ss.lease)
+	}
+}
+
+// expire lets the lease lapse if it is due, and reports whether the session
+// itself is.
+func (ss *session) expire() bool {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	switch quiet := time.Since(ss.heard); {
+	case ss.life.Err() != nil:
+	case quiet < ss.lease:
+		ss.expiry.Reset(ss.lease - quiet)
+	case !ss.lapsed:
+		ss.lapsed = true
+		ss.files.Lapse()
+		ss.expiry.Reset(retention)
+	default:
+		return true
+	}
+	return false
+}
+
+func (ss *session) close() {
+	ss.end()
+	ss.mu.Lock()
+	ss.expiry.Stop()
+	ss.mu.Unlock()
+	ss.files.Close()
+}
+
+func (*Server) ping(_ context.Context, c *call) error {
+	return c.send(&wire.Pong{Tenure: c.session.files.Tenure(), Now: time.Now().UnixNano()}, nil)
+}
+
+func (s *Server) bye(_ context.Context, c *call) error {
+	s.endSession(c.session)
+	return nil
+}
+
+func (*Server) watch(ctx context.Context, c *call) error {
+	var req wire.Watch
+	if err := c.in.Expect(&req); err != nil {
+		return err
+	}
+	if err := c.in.End(); err != nil {
+		return err
+	}
+	return c.session.files.Watch(ctx, &req, func(changes *wire.Changes) error {
+		if err := c.send(changes, nil); err != nil {
+			return err
+		}
+		return c.flush()
+	})
+}

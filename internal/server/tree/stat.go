@@ -1,0 +1,178 @@
+package tree
+
+import (
+	"bytes"
+	"errors"
+	"hash/fnv"
+	"math"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+const statFlags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT
+
+// Stat returns the attributes of a name in a directory, or, with no name, of the
+// descriptor's own file.
+func (r *Root) Stat(fd int, name string) (*wire.Attr, error) {
+	var st unix.Statx_t
+	if err := unix.Statx(fd, name, statFlags, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &st); err != nil {
+		return nil, err
+	}
+	attr := &wire.Attr{
+		Size: int64(st.Size), Blocks: int64(st.Blocks),
+		Atime: nanoseconds(st.Atime), Mtime: nanoseconds(st.Mtime), Ctime: nanoseconds(st.Ctime),
+		Mode: uint32(st.Mode), Nlink: st.Nlink, UID: st.Uid, GID: st.Gid,
+		Rdev: uint32(unix.Mkdev(st.Rdev_major, st.Rdev_minor)),
+	}
+	var err error
+	if attr.ID, err = r.identity(fd, name, &st); err != nil {
+		return nil, err
+	}
+	switch {
+	case attr.IsSymlink():
+		var target [wire.MaxLinkTarget]byte
+		n, err := unix.Readlinkat(fd, name, target[:])
+		if errors.Is(err, unix.EINVAL) {
+			// Something else has just taken the name.
+			return r.Stat(fd, name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		attr.Target = string(target[:n])
+	case attr.IsRegular() || attr.IsDir():
+		names, err := XattrNames(fd, name)
+		attr.HasXattrs = len(names) > 0 || err != nil
+	}
+	return attr, nil
+}
+
+// Present turns the error for a missing name into no attributes.
+func Present(attr *wire.Attr, err error) (*wire.Attr, error) {
+	if Missing(err) {
+		return nil, nil //nolint:nilnil // No attributes is the answer.
+	}
+	return attr, err
+}
+
+// Identify returns the identity and the type of a descriptor's file.
+func (r *Root) Identify(fd int) (id wire.ID, kind uint32, err error) {
+	var st unix.Statx_t
+	if err = unix.Statx(fd, "", statFlags, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_BTIME, &st); err == nil {
+		id, err = r.identity(fd, "", &st)
+	}
+	return id, uint32(st.Mode) & unix.S_IFMT, err
+}
+
+func (r *Root) identity(fd int, name string, st *unix.Statx_t) (id wire.ID, err error) {
+	if dev := unix.Mkdev(st.Dev_major, st.Dev_minor); dev != r.dev {
+		id.Dev = dev
+	}
+	id.Ino = st.Ino
+	id.Gen, err = generation(fd, name, st)
+	return id, err
+}
+
+// generation tells apart the files that have had one inode number. The file
+// handle holds the file system's own counter. The time of birth is second best,
+// as a number can be reused within one tick of the clock.
+func generation(fd int, name string, st *unix.Statx_t) (uint64, error) {
+	handle, _, err := unix.NameToHandleAt(fd, name, unix.AT_EMPTY_PATH)
+	switch {
+	case err == nil:
+		sum := fnv.New64a()
+		_, _ = sum.Write(handle.Bytes())
+		return sum.Sum64(), nil
+	case Missing(err):
+		return 0, err
+	case st.Mask&unix.STATX_BTIME != 0:
+		return uint64(nanoseconds(st.Btime)), nil
+	}
+	return 0, nil
+}
+
+func nanoseconds(t unix.StatxTimestamp) int64 {
+	const limit = math.MaxInt64/1_000_000_000 - 1
+	return min(max(t.Sec, -limit), limit)*1e9 + int64(t.Nsec)
+}
+
+// Changed returns the ctime and the link count of a name, or of fd, cheaply.
+func Changed(fd int, name string) (ctime int64, linked bool, err error) {
+	var st unix.Statx_t
+	err = unix.Statx(fd, name, statFlags, unix.STATX_CTIME|unix.STATX_NLINK|unix.STATX_TYPE, &st)
+	return nanoseconds(st.Ctime), st.Nlink > 1 && st.Mode&unix.S_IFMT != unix.S_IFDIR, err
+}
+
+// XattrNames returns the names of the extended attributes that are served.
+func XattrNames(fd int, name string) ([]string, error) {
+	path, list := Proc(fd), unix.Listxattr
+	if name != "" {
+		path, list = path+"/"+name, unix.Llistxattr
+	}
+	size, err := list(path, nil)
+	if errors.Is(err, unix.ENOTSUP) || (err == nil && size == 0) {
+		return nil, nil
+	}
+	const xattrListMax = 64 << 10
+	buf := make([]byte, xattrListMax)
+	if size, err = list(path, buf); err != nil {
+		return nil, err
+	}
+	var names []string
+	for found := range bytes.SplitSeq(buf[:size], []byte{0}) {
+		if strings.HasPrefix(string(found), wire.XattrPrefix) {
+			names = append(names, string(found))
+		}
+	}
+	return names, nil
+}
+
+// ErrTooMany is returned by Names for a directory that is past the limit.
+var ErrTooMany = wire.Errorf(wire.CodeLimit, "a directory holds more than %d names", wire.MaxEntries)
+
+// Names returns the sorted names in a directory, if there are at most limit.
+// Some may be gone already.
+func Names(dir, limit int) ([]string, error) {
+	var names []string
+	// Some file systems skip a name that is replaced while they list. If the
+	// directory changed meanwhile, a second reading makes up for that.
+	for range 2 {
+		before, _, _ := Changed(dir, "")
+		read, err := readNames(dir, limit)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, read...)
+		if after, _, _ := Changed(dir, ""); after == before {
+			break
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
+}
+
+func readNames(dir, limit int) ([]string, error) {
+	fd, err := Reopen(dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer Close(fd)
+	var names []string
+	var buf [16 << 10]byte
+	for len(names) <= limit {
+		n, err := unix.Getdents(fd, buf[:])
+		if n == 0 || errors.Is(err, unix.ENOENT) {
+			// The latter is a directory that has been removed, and so is empty.
+			return names, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		_, _, names = unix.ParseDirent(buf[:n], -1, names)
+	}
+	return nil, ErrTooMany
+}

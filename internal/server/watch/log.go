@@ -1,0 +1,140 @@
+package watch
+
+import (
+	"context"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/sandmount/sandmount/internal/wire"
+)
+
+// changeLog holds the latest changes. Hub.mu guards it.
+type changeLog struct {
+	entries []logEntry
+	// start is the position up to which entries have been dropped, and end the
+	// position of the newest.
+	start, end uint64
+	// grown is closed and replaced when there is news, if somebody waits for it.
+	grown   chan struct{}
+	awaited bool
+}
+
+type logEntry struct {
+	// position is a stamp that was taken as the entry was added. The change's own
+	// is older, and may be out of order.
+	position uint64
+	change   wire.Change
+	by       *Watcher
+}
+
+func (h *Hub) record(change wire.Change, by *Watcher) {
+	l := &h.log
+	if len(l.entries) == wire.MaxChanges {
+		const dropped = wire.MaxChanges / 4
+		l.start = l.entries[dropped-1].position
+		l.entries = slices.Delete(l.entries, 0, dropped)
+	}
+	l.end = h.Stamp()
+	l.entries = append(l.entries, logEntry{position: l.end, change: change, by: by})
+	l.announce()
+}
+
+func (l *changeLog) reset(position uint64) {
+	l.entries, l.start, l.end = nil, position, position
+	l.announce()
+}
+
+func (l *changeLog) announce() {
+	if l.awaited {
+		close(l.grown)
+		l.grown, l.awaited = make(chan struct{}), false
+	}
+}
+
+// Watcher is one session's view of the log.
+type Watcher struct {
+	hub *Hub
+	// urgent ends a pause between two runs.
+	urgent chan struct{}
+}
+
+// NewWatcher returns a watcher, which is not yet counted in.
+func (h *Hub) NewWatcher() *Watcher { return &Watcher{hub: h, urgent: make(chan struct{}, 1)} }
+
+// pause is the least time between two runs, so that a burst travels in few.
+const pause = 5 * time.Millisecond
+
+// Send passes on the changes after a position, or a reset if that is zero or too
+// old. It returns once it has caught up, unless it is to follow.
+func (w *Watcher) Send(ctx context.Context, after uint64, follow bool, send func(*wire.Changes) error) error {
+	for first := true; ; first = false {
+		changes, grown := w.next(after)
+		if after = changes.Stamp; first || changes.Reset || len(changes.List) > 0 {
+			if err := send(changes); err != nil {
+				return err
+			}
+		}
+		if changes.Behind {
+			continue
+		}
+		if !follow {
+			return nil
+		}
+		select {
+		case <-time.After(pause):
+		case <-w.urgent:
+		}
+		select {
+		case <-grown:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (w *Watcher) next(after uint64) (*wire.Changes, <-chan struct{}) {
+	h := w.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	l := &h.log
+	l.awaited = true
+	if after == 0 || after < l.start {
+		return &wire.Changes{Stamp: h.Stamp(), Reset: true}, l.grown
+	}
+	changes := &wire.Changes{Stamp: after}
+	unread := l.entries[sort.Search(len(l.entries), func(i int) bool { return l.entries[i].position > after }):]
+	room := wire.MaxHeader / 2
+	for _, e := range unread {
+		if room < 0 {
+			changes.Behind = true
+			break
+		}
+		e.change.Own = e.by == w
+		changes.Stamp, changes.List = e.position, append(changes.List, e.change)
+		if room -= 2 * (wire.MaxName + 128); e.change.Attr != nil {
+			room -= len(e.change.Attr.Target)
+		}
+	}
+	return changes, l.grown
+}
+
+// Sync brings the log up to date, and returns the position of its end. A quick
+// one leaves out the scrub if the tree is so large that it would be felt.
+func (w *Watcher) Sync(quick bool) uint64 {
+	h := w.hub
+	h.sweeping.Lock()
+	h.Drain()
+	const unfelt = 5 * time.Millisecond
+	h.sweep(!quick || h.scrubCost < unfelt)
+	h.reportMapped()
+	h.sweeping.Unlock()
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	select {
+	case w.urgent <- struct{}{}:
+	default:
+	}
+	return max(h.log.end, 1)
+}
