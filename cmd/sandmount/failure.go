@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sandmount/sandmount/sandboxclient"
 )
 
 const (
@@ -24,6 +26,16 @@ type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
+// withStatus has err reported as usual, but gives it another exit status.
+func withStatus(status int, err error) error { return statusError{err, status} }
+
+type statusError struct {
+	error
+	status int
+}
+
+func (e statusError) Unwrap() error { return e.error }
+
 // A codedError knows its code in the JSON of a failure.
 type codedError interface {
 	error
@@ -31,15 +43,15 @@ type codedError interface {
 }
 
 // withCode gives err a code in the JSON of a failure.
-func withCode(code string, err error) error { return errorWithCode{err, code} }
+func withCode(code string, err error) error { return codeError{err, code} }
 
-type errorWithCode struct {
+type codeError struct {
 	error
 	code string
 }
 
-func (e errorWithCode) ErrorCode() string { return e.code }
-func (e errorWithCode) Unwrap() error     { return e.error }
+func (e codeError) ErrorCode() string { return e.code }
+func (e codeError) Unwrap() error     { return e.error }
 
 // A failure is what --json prints in place of a result.
 type failure struct {
@@ -57,6 +69,9 @@ func (a *app) fail(cmd *cobra.Command, err error) int {
 	var f failure
 	f.Error.Code, f.Error.Message = errorCode(err), strings.TrimSpace(err.Error())
 	status := exitFailure
+	if e, ok := errors.AsType[statusError](err); ok {
+		status = e.status
+	}
 	if _, ok := errors.AsType[usageError](err); ok {
 		status = exitMisuse
 		f.Error.Code = "usage"
@@ -73,6 +88,9 @@ func (a *app) fail(cmd *cobra.Command, err error) int {
 func errorCode(err error) string {
 	if coded, ok := errors.AsType[codedError](err); ok {
 		return coded.ErrorCode()
+	}
+	if e, ok := errors.AsType[*sandboxclient.Error](err); ok {
+		return string(e.Code)
 	}
 	if errors.Is(err, context.Canceled) {
 		return "interrupted"

@@ -100,6 +100,12 @@ func (a *app) warn(format string, args ...any) {
 	a.note(format, args...)
 }
 
+func (a *app) warnAll(warnings []string) {
+	for _, warning := range warnings {
+		a.warn("%s", warning)
+	}
+}
+
 // report prints a command's result: as JSON under --json, and otherwise by calling text.
 func (a *app) report(result any, text func(out *console)) error {
 	a.stderr.clearProgress()

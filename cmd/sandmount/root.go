@@ -3,9 +3,12 @@ package main
 import (
 	"context"
 	"io"
+	"log/slog"
 	"slices"
 
 	"github.com/spf13/cobra"
+
+	"github.com/sandmount/sandmount/mount/provision"
 )
 
 // An app is one run of the program: its streams and its global flags.
@@ -16,10 +19,23 @@ type app struct {
 	json bool
 	// started is set once the command line has been accepted. An error before then is misuse.
 	started bool
+
+	// logger discards everything, except in a process that serves a mount.
+	logger *slog.Logger
+	// These are filled in on first use.
+	stateDir string
+	core     *provision.Core
+	closers  []io.Closer
 }
 
 func newApp(stdin io.Reader, stdout, stderr io.Writer) *app {
-	return &app{stdin: stdin, stdout: newConsole(stdout), stderr: newConsole(stderr)}
+	return &app{stdin: stdin, stdout: newConsole(stdout), stderr: newConsole(stderr), logger: slog.New(slog.DiscardHandler)}
+}
+
+func (a *app) close() {
+	for _, c := range a.closers {
+		_ = c.Close() // all that matters has been written
+	}
 }
 
 // Headings of the command list in help.
@@ -51,7 +67,7 @@ machine, and publishes the repository in it with credentials that never enter it
 		&cobra.Group{ID: groupSandbox, Title: "Manage sandboxes:"},
 		&cobra.Group{ID: groupAgent, Title: "Serve and watch agents:"},
 	)
-	addGroup(root, groupMount)
+	addGroup(root, groupMount, a.execCommand(), a.syncCommand())
 
 	addGroup(root, groupGit)
 
@@ -72,6 +88,7 @@ func addGroup(root *cobra.Command, group string, commands ...*cobra.Command) {
 
 // run carries out a command line and returns the exit status.
 func (a *app) run(ctx context.Context, args []string) int {
+	defer a.close()
 	root := a.rootCommand()
 	a.markStart(root)
 	root.SetArgs(args)

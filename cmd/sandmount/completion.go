@@ -1,0 +1,50 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandmount/sandmount/mount"
+	"github.com/sandmount/sandmount/mount/provision"
+)
+
+func complete(cmd *cobra.Command, flag string, f cobra.CompletionFunc) {
+	_ = cmd.RegisterFlagCompletionFunc(flag, f) // it fails only for a flag that is missing, or has one
+}
+
+func completeDirs(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return nil, cobra.ShellCompDirectiveFilterDirs
+}
+
+// completeHolders offers the names of the holders that kind makes. A failure offers none.
+func completeHolders(f *holderFlags, kind func(tenant, name string) provision.Holder) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, _ []string, prefix string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+		a := newApp(cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+		defer a.close()
+		var statuses []provision.Status
+		if core, err := a.provisioner(cmd.Context()); err == nil {
+			statuses, _ = core.List(cmd.Context(), provision.ListOptions{Tenant: f.tenantName()})
+		}
+		for _, s := range statuses {
+			if h := s.Record.Holder; h == kind(h.Tenant, h.Name) && strings.HasPrefix(h.Name, prefix) {
+				names = append(names, cobra.CompletionWithDesc(h.Name, string(s.State)))
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func (a *app) completeMounts(_ *cobra.Command, args []string, prefix string) (dirs []cobra.Completion, _ cobra.ShellCompDirective) {
+	entries, _ := a.mounts(func(e *mount.Entry) bool { return e.State != mount.Unmounted && strings.HasPrefix(e.Dir, prefix) })
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	if len(entries) == 0 {
+		return nil, cobra.ShellCompDirectiveFilterDirs
+	}
+	for _, e := range entries {
+		dirs = append(dirs, e.Dir)
+	}
+	return dirs, cobra.ShellCompDirectiveNoFileComp
+}

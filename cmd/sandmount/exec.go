@@ -1,0 +1,192 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// The statuses that a shell gives.
+const (
+	exitCannotRun = 126
+	exitNotFound  = 127
+	exitSignalled = 128
+)
+
+type execCommand struct {
+	*app
+	target *targetFlags
+	env    []string
+}
+
+func (a *app) execCommand() *cobra.Command {
+	c := &execCommand{app: a}
+	cmd := &cobra.Command{
+		Use:   "exec [-e NAME[=VALUE]] -- CMD...",
+		Short: "Run a command in the sandbox",
+		Long: `Exec runs a command in the sandbox, in the directory that matches this one, or in
+/workspace/repo with --session or --environment. The command sees all that was
+written to the mount, and the mount shows all that it wrote by the time exec ends.
+
+Input, output and signals pass unchanged, and the exit status is the command's.
+It gets a terminal if all three standard streams are one, and then TERM. Nothing
+else of this environment reaches it, unless -e names it.`,
+		Example: `  sandmount exec -- make test
+  sandmount exec -e API_KEY -e CI=1 -- ./agent
+  sandmount exec --session fix-parser -- bash`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("name a command to run")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), args) },
+	}
+	c.target = addTargetFlags(cmd)
+	cmd.Flags().StringArrayVarP(&c.env, "env", "e", nil, "set `NAME[=VALUE]` for the command; without a value, pass on this environment's")
+	cmd.Flags().SetInterspersed(false)
+	return cmd
+}
+
+func (c *execCommand) run(ctx context.Context, args []string) error {
+	env, err := c.environment()
+	if err != nil {
+		return err
+	}
+	t, err := c.openTarget(ctx, c.target)
+	if err != nil {
+		return err
+	}
+	defer t.Close()
+	if err := t.Flush(ctx); err != nil {
+		return err
+	}
+	c.stderr.clearProgress()
+	code, err := c.relay(ctx, t.Client, sandboxclient.Command{
+		Args: args, Dir: t.Dir, Env: env, Stdin: c.stdin, Stdout: c.stdout.raw, Stderr: c.stderr.raw,
+	})
+	switch {
+	case errors.Is(err, sandboxclient.ErrExecFailed) && errors.Is(err, fs.ErrNotExist):
+		return withStatus(exitNotFound, err)
+	case errors.Is(err, sandboxclient.ErrExecFailed):
+		return withStatus(exitCannotRun, err)
+	case errors.Is(err, syscall.EPIPE):
+		code = exitSignalled + int(syscall.SIGPIPE)
+	case err != nil:
+		return err
+	}
+
+	// A signal that was meant for the command has cancelled ctx. Another one still ends the wait.
+	ctx, stop := signal.NotifyContext(context.WithoutCancel(ctx), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := t.Sync(ctx); err != nil {
+		return withStatus(max(code, exitFailure), fmt.Errorf("the command has ended, but the mount may not show its work yet: %w", err))
+	}
+	if code != 0 {
+		return exitStatus(code)
+	}
+	return nil
+}
+
+// environment never puts a value in an error.
+func (c *execCommand) environment() ([]string, error) {
+	var env []string
+	for _, pair := range c.env {
+		name, value, known := strings.Cut(pair, "=")
+		if name == "" {
+			return nil, usageErrorf("-e needs a variable's name")
+		}
+		if !known {
+			if value, known = os.LookupEnv(name); !known {
+				c.warn("a variable that -e names is not set here, and is left unset")
+				continue
+			}
+		}
+		env = append(env, name+"="+value)
+	}
+	return env, nil
+}
+
+// relay runs cmd to its end, and stands in for it towards the terminal and towards signals.
+func (c *execCommand) relay(ctx context.Context, client *sandboxclient.Client, cmd sandboxclient.Command) (int, error) {
+	signals := make(chan os.Signal, 16)
+	// With SIGPIPE caught, a reader that leaves is an error from Write, which ends the command too.
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGPIPE} {
+		if !signal.Ignored(s) {
+			signal.Notify(signals, s)
+		}
+	}
+	defer signal.Stop(signals)
+
+	terminal, ok := sharedTerminal(c.stdin, c.stdout.raw, c.stderr.raw)
+	if ok {
+		before, err := term.MakeRaw(int(terminal))
+		if err != nil {
+			return 0, fmt.Errorf("set up the terminal: %w", err)
+		}
+		defer func() { _ = term.Restore(int(terminal), before) }() // it fails only if the terminal is gone
+		cmd.TTY = new(terminal.size())
+		if name, ok := os.LookupEnv("TERM"); ok {
+			cmd.Env = append([]string{"TERM=" + name}, cmd.Env...)
+		}
+	}
+
+	life, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
+	// Until the command has started, a signal is meant for this process.
+	starting := context.AfterFunc(ctx, abandon)
+	process, err := client.Start(life, cmd)
+	starting()
+	if err != nil {
+		return 0, err
+	}
+	go func() {
+		for {
+			select {
+			case <-life.Done():
+				return
+			case s := <-signals:
+				// A delivery that fails has met a broken link, which Wait reports.
+				switch {
+				case s == syscall.SIGPIPE, s == syscall.SIGWINCH && cmd.TTY == nil:
+				case s == syscall.SIGWINCH:
+					go func() { _ = process.Resize(life, terminal.size()) }()
+				case client.Link().State != sandboxclient.LinkUp && (s == syscall.SIGINT || s == syscall.SIGTERM):
+					abandon()
+				default:
+					go func() { _ = process.Signal(life, s.(syscall.Signal)) }()
+				}
+			}
+		}
+	}()
+	return process.Wait()
+}
+
+// A terminal is a descriptor.
+type terminal int
+
+// sharedTerminal returns the terminal of the first stream, if every stream is
+// one. A sandbox's terminal would merge and rewrite what is being redirected.
+func sharedTerminal(streams ...any) (terminal, bool) {
+	for _, stream := range streams {
+		if f, ok := stream.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
+			return 0, false
+		}
+	}
+	return terminal(streams[0].(*os.File).Fd()), true
+}
+
+func (t terminal) size() sandboxclient.WindowSize {
+	cols, rows, _ := term.GetSize(int(t)) // zero means unknown to the other side too
+	return sandboxclient.WindowSize{Rows: uint16(rows), Cols: uint16(cols)}
+}

@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/sandmount/sandmount/gitbridge"
+	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/mount/provision/postgres"
+	"github.com/sandmount/sandmount/mount/provision/sqlite"
+	"github.com/sandmount/sandmount/mount/workspace"
+)
+
+// provisioner returns the core, with the store, providers and hooks that the
+// environment names. It is opened on first use, so a command that only talks to
+// a mount pays for no store.
+func (a *app) provisioner(ctx context.Context) (*provision.Core, error) {
+	if a.core != nil {
+		return a.core, nil
+	}
+	home, err := a.home()
+	if err != nil {
+		return nil, err
+	}
+	config := provision.Config{
+		DefaultProvider: "local", Secret: os.Getenv("SANDMOUNT_SECRET"),
+		Guard: workspace.Guard(gitbridge.Options{Env: os.Environ()}), Logger: a.logger,
+	}
+	if text := strings.TrimSpace(os.Getenv("SANDMOUNT_MAX_SANDBOXES")); text != "" {
+		limit, err := strconv.Atoi(text)
+		if err != nil || limit < 0 {
+			return nil, fmt.Errorf("SANDMOUNT_MAX_SANDBOXES is %q; set it to a whole number, or unset it", text)
+		}
+		config.Quota = provision.MaxSandboxes(limit)
+	}
+	if config.Providers, err = a.providers(home); err != nil {
+		return nil, err
+	}
+	store, err := openStore(ctx, home)
+	if err != nil {
+		return nil, withCode(string(provision.ErrPersist), err)
+	}
+	a.closers, config.Store = append(a.closers, store), store
+	a.core, err = provision.New(ctx, config)
+	return a.core, err
+}
+
+type closingStore interface {
+	provision.Store
+	io.Closer
+}
+
+func openStore(ctx context.Context, home string) (closingStore, error) {
+	switch url := strings.TrimSpace(os.Getenv("SANDMOUNT_STORE")); {
+	case url == "":
+		return sqlite.Open(ctx, filepath.Join(home, "store.db"))
+	case strings.HasPrefix(url, "postgres://"), strings.HasPrefix(url, "postgresql://"):
+		return postgres.Open(ctx, url)
+	}
+	// The value is not shown: it may hold a password.
+	return nil, fmt.Errorf("SANDMOUNT_STORE is not a postgres:// URL; unset it to use the store in %s", home)
+}
+
+func (a *app) providers(home string) (map[string]provision.Provider, error) {
+	return map[string]provision.Provider{}, nil
+}
+
+// serverBinary returns the program that is copied into sandboxes on other machines.
+func serverBinary() (string, error) {
+	if path := os.Getenv("SANDMOUNT_SERVER_BIN"); path != "" {
+		return absolute(path), nil
+	}
+	return executable()
+}
+
+func executable() (string, error) {
+	path, err := os.Executable()
+	if err != nil {
+		return "", fmt.Errorf("find this program: %w", err)
+	}
+	return path, nil
+}

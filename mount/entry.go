@@ -1,0 +1,177 @@
+package mount
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/sandmount/sandmount/gitbridge"
+	"github.com/sandmount/sandmount/mount/internal/proxy"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// State says what has become of a mount.
+type State string
+
+// The states of a mount.
+const (
+	Live State = "live"
+	// Dead is a mount whose process has died. Every call on it fails until it is cleared.
+	Dead      State = "dead"
+	Unmounted State = "unmounted"
+)
+
+// An Entry is a mount as a [Registry] found it, and the way to its process.
+type Entry struct {
+	Info
+	State State
+
+	folder folder
+	traits sandboxclient.Traits
+}
+
+// The routes of the control socket. All below routeProxy goes on to the sandbox.
+const (
+	routeLink    = "/link"
+	routeFlush   = "/flush"
+	routeSync    = "/sync"
+	routeResume  = "/resume"
+	routeUnmount = "/unmount"
+	routeProxy   = "/v1/"
+	routeDebug   = "/debug/"
+)
+
+// answerTime is how long a process gets to answer what it knows by heart.
+const answerTime = 10 * time.Second
+
+// Log returns the path of the mount's log.
+func (e *Entry) Log() string { return e.folder.path(logFile) }
+
+// Socket returns the path of the control socket, which serves [Config.Debug] over HTTP.
+func (e *Entry) Socket() string { return e.folder.path(socketFile) }
+
+// Link returns the state of the mount's link. It does not wait for the sandbox.
+func (e *Entry) Link(ctx context.Context) (Link, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTime, e.errSilent())
+	defer cancel()
+	var link Link
+	err := e.call(ctx, routeLink, &link)
+	return link, err
+}
+
+// Flush returns once the sandbox has all that was written to the mount.
+func (e *Entry) Flush(ctx context.Context) error { return e.call(ctx, routeFlush, nil) }
+
+// Sync flushes, and returns once the mount shows all that was written in the sandbox.
+func (e *Entry) Sync(ctx context.Context) error { return e.call(ctx, routeSync, nil) }
+
+// Resume is Sync for a sandbox that has just been started: it first gives a
+// link that has failed the time to come back.
+func (e *Entry) Resume(ctx context.Context) error { return e.call(ctx, routeResume, nil) }
+
+// Carrier leads to the mount's sandbox, over the mount's own link. The caller closes it.
+func (e *Entry) Carrier() (sandboxclient.Carrier, error) {
+	if err := e.checkLive(); err != nil {
+		return nil, err
+	}
+	return proxy.Borrow(sandboxclient.Unix(e.Socket()), e.traits), nil
+}
+
+// GitStore returns the git bridge's store for an attached sandbox, which has no
+// holder to keep it. It lasts while the same source is mounted at the same place.
+func (e *Entry) GitStore() gitbridge.Store {
+	sum := sha256.Sum256([]byte(e.Source.Address))
+	return gitbridge.FileStore(e.folder.path(fmt.Sprintf("git-%x.json", sum[:8])))
+}
+
+// Forget deletes the log and all else that the registry keeps of a directory
+// that is no longer mounted. It does nothing if the directory is being mounted again.
+func (e *Entry) Forget() error {
+	if e.State != Unmounted {
+		return errorf(ErrMounted, "%s is mounted; unmount it first", e.Dir)
+	}
+	lock, err := e.folder.lock()
+	if errors.Is(err, errLocked) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return os.RemoveAll(string(e.folder))
+}
+
+func (e *Entry) checkLive() error {
+	switch e.State {
+	case Dead:
+		return e.errDied()
+	case Unmounted:
+		return errorf(ErrNotMounted, "%s is not mounted", e.Dir)
+	}
+	return nil
+}
+
+func (e *Entry) errDied() error {
+	return errorf(ErrDead, "the process that served %s has died (its log is %s); run the same `sandmount mount` again", e.Dir, e.Log())
+}
+
+func (e *Entry) errSilent() error {
+	return errorf(ErrDead, "process %d, which serves %s, does not answer; continue it, or kill it and mount again", e.PID, e.Dir)
+}
+
+// A refusal is the body of a control request that failed.
+type refusal struct {
+	Message string `json:"message"`
+	// One of these is the cause, if it had a code.
+	Code  Code                 `json:"code,omitempty"`
+	Cause *sandboxclient.Error `json:"cause,omitempty"`
+}
+
+func (r *refusal) Error() string { return r.Message }
+
+func (r *refusal) Unwrap() error {
+	switch {
+	case r.Code != "":
+		return r.Code
+	case r.Cause != nil:
+		return r.Cause
+	}
+	return nil
+}
+
+func (e *Entry) call(ctx context.Context, route string, result any) error {
+	if err := e.checkLive(); err != nil {
+		return err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, route, nil)
+	if err != nil {
+		return err
+	}
+	socket := sandboxclient.Unix(e.Socket())
+	defer socket.Close()
+	resp, err := socket.RoundTrip(req)
+	if ctx.Err() != nil && err != nil {
+		return context.Cause(ctx)
+	} else if err != nil {
+		return e.errDied()
+	}
+	defer resp.Body.Close()
+	var refused *refusal
+	if resp.StatusCode != http.StatusOK {
+		refused = new(refusal)
+		result = refused
+	}
+	if result != nil {
+		if err := json.NewDecoder(resp.Body).Decode(result); err != nil {
+			return fmt.Errorf("read the answer of the process that serves %s: %w", e.Dir, err)
+		}
+	}
+	if refused != nil {
+		return refused
+	}
+	return nil
+}

@@ -1,0 +1,70 @@
+package workspace
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/sandmount/sandmount/gitbridge"
+	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// GitStore returns the store for a git bridge to a holder's workspace. The
+// sessions of an environment share one, as they share the repository.
+func GitStore(core *provision.Core, h provision.Holder) gitbridge.Store { return holderStore{core, h} }
+
+type holderStore struct {
+	core   *provision.Core
+	holder provision.Holder
+}
+
+func (s holderStore) Load(ctx context.Context) ([]byte, error) {
+	owner, err := s.core.Owner(ctx, s.holder)
+	if err != nil {
+		return nil, err
+	}
+	return labelStore(owner.Labels).Load(ctx)
+}
+
+func (s holderStore) Save(ctx context.Context, record []byte) error {
+	owner, err := s.core.Owner(ctx, s.holder)
+	if err != nil {
+		return err
+	}
+	return s.core.SetLabels(ctx, owner.Holder, map[string]string{labelGit: string(record)})
+}
+
+// A labelStore serves the core's hooks, which run under the holder's lock and
+// so must not call the core.
+type labelStore map[string]string
+
+func (s labelStore) Load(context.Context) ([]byte, error) {
+	if s[labelGit] == "" {
+		return nil, nil
+	}
+	return []byte(s[labelGit]), nil
+}
+
+func (s labelStore) Save(_ context.Context, record []byte) error {
+	s[labelGit] = string(record)
+	return nil
+}
+
+// Guard returns a [provision.Config.Guard] that vetoes destroying a workspace
+// with uncommitted changes, stashes or unpushed commits, or one of which it
+// cannot tell. git supplies the user's global ignores.
+func Guard(git gitbridge.Options) func(context.Context, provision.Record, *sandboxclient.Client) error {
+	return func(ctx context.Context, r provision.Record, client *sandboxclient.Client) error {
+		opts := git
+		opts.Store = labelStore{labelGit: r.Labels[labelGit]}
+		work, err := gitbridge.New(client, opts).Unpublished(ctx)
+		if err != nil {
+			return fmt.Errorf("cannot tell whether it holds unpublished work: %w", err)
+		}
+		if len(work) > 0 {
+			return fmt.Errorf("it holds %s", strings.Join(work, ", "))
+		}
+		return nil
+	}
+}
