@@ -79,8 +79,8 @@ func call[T any](ctx context.Context, c Client, req request) (*T, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case answer.Err != nil:
-		return nil, answer.Err.Cleaned()
+	case answer.Code != "":
+		return nil, (&wire.Error{Code: answer.Code, Message: answer.Message}).Cleaned()
 	case answer.Result == nil:
 		return nil, wire.Errorf(wire.CodeProtocol, "a tool's reply is empty")
 	}

@@ -69,7 +69,10 @@ func (e *Executor) Call(ctx context.Context, data []byte) ([]byte, error) {
 }
 
 func answer[T any](result *T, err error) ([]byte, error) {
-	return encode(reply[T]{Err: wire.ErrorOf(err), Result: result})
+	if failure := wire.ErrorOf(err); failure != nil {
+		return encode(reply[T]{Code: failure.Code, Message: failure.Message})
+	}
+	return encode(reply[T]{Result: result})
 }
 
 // A workspace is the root of one call. Every access goes through root, so even a

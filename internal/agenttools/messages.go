@@ -42,9 +42,11 @@ type request struct {
 	Delete  *DeleteArgs `cbor:",omitempty"`
 }
 
+// A reply has a result, or a failure's code and message.
 type reply[T any] struct {
-	Err    *wire.Error
-	Result *T
+	Code    wire.Code
+	Message string
+	Result  *T
 }
 
 // Paging picks part of a long list of results.

@@ -1,0 +1,137 @@
+package activity
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/server/servertest"
+)
+
+func TestHalfWrittenLineWaitsForItsEnd(t *testing.T) {
+	text := bash(repo, 1)
+	path := saved(t, text[:len(text)-9])
+	r := start(t, local(t, path), "/workspace")
+	if r.look(); r.out.Len() > 0 {
+		t.Fatalf("got %s", &r.out)
+	}
+	appendTo(t, path, text[len(text)-9:]+`{"type":"us`)
+	wantEvents(t, r.end(), bashed(1), totals(1, 0, 0, 0))
+}
+
+func TestMalformedLinesAreCountedAndPassedOver(t *testing.T) {
+	odd := `{"type":"assistant","cwd":"/workspace","timestamp":7,"message":{"content":[1,[],{"type":"tool_use","name":{}}],"usage":[]}}` + "\n"
+	got := scanText(t, "/workspace", "{\n", "null\n", "[1]\n", "\x00\xff\n", "{} {}\n", `{"a":`+strings.Repeat("[", 1<<16)+"\n", odd, bash(repo, 1))
+	wantEvents(t, got, bashed(1), `{"type":"tool","session":"unknown","agent":"main","tool":"unknown"}`, totals(1, 0, 0, 6))
+}
+
+func TestLimitOfARecordIsExactAndLeavesOutItsFraming(t *testing.T) {
+	var s splitter
+	var got []int
+	for _, size := range []int{MaxRecord, MaxRecord + 1, MaxRecord + 2*window, 1} {
+		for _, piece := range [][]byte{[]byte(byteOrderMark), make([]byte, size), []byte("\r"), []byte("\n")} {
+			s.feed(piece, func(line []byte) { got = append(got, len(line)) })
+			if size > MaxRecord+framing && len(piece) == size && s.partial != nil {
+				t.Error("an oversized line is held")
+			}
+		}
+	}
+	if want := []int{MaxRecord, 0, 0, 1}; !slices.Equal(got, want) {
+		t.Errorf("got lines of %v bytes, want %v", got, want)
+	}
+}
+
+// counted records the size of each read.
+type counted struct {
+	Source
+	reads []int
+}
+
+func (c *counted) read(ctx context.Context, f file, offset int64, size int) ([]byte, error) {
+	c.reads = append(c.reads, size)
+	return c.Source.read(ctx, f, offset, size)
+}
+
+func TestPassesAreBoundedAndReadOnlyWhatIsNew(t *testing.T) {
+	path := saved(t, bash(repo, 1)+strings.Repeat("x", MaxRecord+window/2)+"\n"+bash(repo, 2))
+	source := &counted{Source: local(t, path)}
+	r := start(t, source, "/workspace")
+	if r.look(); len(source.reads) != MaxRecord/window+1 || slices.Max(source.reads) > window+overlap {
+		t.Errorf("reads of %v bytes", source.reads)
+	}
+
+	source.reads = nil
+	r.look()
+	appendTo(t, path, bash(repo, 3))
+	wantEvents(t, r.end(), bashed(1), bashed(2), bashed(3), totals(1, 0, 1, 0))
+	if want := []int{overlap + len(bash(repo, 3))}; !slices.Equal(source.reads, want) {
+		t.Errorf("reads of %v bytes, want %v", source.reads, want)
+	}
+}
+
+func TestScanStartsAgainOnAnotherFileAndRepeatsNothing(t *testing.T) {
+	root, client := servertest.Start(t)
+	path := root + "/" + TranscriptDir + "/p/s1.jsonl"
+	padding := strings.Repeat("\n", 2*overlap)
+	for _, open := range []func() Source{func() Source { return local(t, path) }, func() Source { return OpenSandbox(client) }} {
+		harness.WriteFile(t, path, bash(repo, 1)+bash(repo, 2)+`{"half`)
+		r := start(t, open(), "/workspace")
+		r.look()
+
+		harness.WriteFile(t, path, bash(repo, 3)) // shorter
+		r.look()
+		harness.WriteFile(t, path, bash(repo, 4)+bash(repo, 3)+padding) // in place, and longer
+		r.look()
+		harness.WriteFile(t, path+".new", bash(repo, 5)+bash(repo, 3)+padding) // another file, that ends the same
+		harness.Check(t, os.Rename(path+".new", path))
+		r.look()
+		harness.Check(t, os.Remove(path))
+		wantEvents(t, r.end(), bashed(1), bashed(2), bashed(3), bashed(4), bashed(5), totals(1, 0, 0, 0))
+	}
+}
+
+func TestPipe(t *testing.T) {
+	source, err := OpenFiles([]string{"-", "-"}, iotest.DataErrReader(iotest.HalfReader(strings.NewReader(bash(repo, 1)))))
+	harness.Check(t, err)
+	wantEvents(t, start(t, source, "/workspace").end(), bashed(1), totals(1, 0, 0, 0))
+}
+
+func TestFollowWakesOnTheChangeStream(t *testing.T) {
+	root, client := servertest.Start(t)
+	source := OpenSandbox(client)
+	defer source.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+
+	events, done := make(chan Event, 16), make(chan error, 1)
+	go func() {
+		defer close(events)
+		done <- Scan(ctx, source, Options{Scope: Scope(root), Follow: true}, func(e Event) error { events <- e; return nil })
+	}()
+	next := func(want string) {
+		t.Helper()
+		if got := fmt.Sprint(<-events); !strings.Contains(got, want) {
+			t.Fatalf("got %q, want %q", got, want)
+		}
+	}
+
+	// Not even the home directory is there yet.
+	dir := root + "/" + TranscriptDir
+	harness.WriteFile(t, dir+"/p/s1.jsonl", bash(root, 1))
+	next("10:00:01")
+	appendTo(t, dir+"/p/s1.jsonl", spent(root, "m1", "m", 9, 1))
+	next("9 tokens in, 1 out")
+	appendTo(t, dir+"/p/s1.jsonl", spent(root, "m1", "m", 9, 5))
+	next("0 tokens in, 4 out")
+	harness.WriteFile(t, root+"/flow/README.md", commissionedReadme)
+	harness.WriteFile(t, dir+"/p/s1/subagents/agent-a.jsonl", result(root, 0, "", boot(root+"/flow", "x-12", "triage")))
+	next("x-12 at triage")
+	cancel()
+	next("files: 2")
+	harness.Check(t, <-done)
+}

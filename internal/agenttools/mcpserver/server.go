@@ -1,0 +1,155 @@
+// Package mcpserver offers a sandbox's file tools, and a shell, over the Model
+// Context Protocol. Every failure is a tool result that tells the agent what to
+// do next.
+package mcpserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandmount/sandmount/internal/agenttools"
+	"github.com/sandmount/sandmount/internal/agenttools/policy"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// Options configures a server.
+type Options struct {
+	// Version is this program's, which clients are told.
+	Version string
+	// Policy judges the commands of the bash tool.
+	Policy policy.Policy
+}
+
+// Serve speaks MCP on in and out until the client hangs up or ctx ends.
+func Serve(ctx context.Context, sandbox *sandboxclient.Client, opts Options, in io.Reader, out io.Writer) error {
+	transport := &mcp.IOTransport{
+		Reader: io.NopCloser(in), Writer: nopCloser{out},
+		// A longer message ends the session, so the longest write must fit with every byte escaped.
+		MaxLineLength: 8 * agenttools.MaxWriteBytes,
+	}
+	if err := newServer(ctx, sandbox, opts).Run(ctx, transport); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("serve MCP: %w", err)
+	}
+	return nil
+}
+
+type nopCloser struct{ io.Writer }
+
+func (nopCloser) Close() error { return nil }
+
+type tools struct {
+	sandbox *sandboxclient.Client
+	files   agenttools.Client
+	policy  policy.Policy
+	root    string
+}
+
+// newServer returns a server whose calls all end with ctx.
+func newServer(ctx context.Context, sandbox *sandboxclient.Client, opts Options) *mcp.Server {
+	t := &tools{sandbox: sandbox, files: sandbox.CallTool, policy: opts.Policy, root: sandbox.Info().Root}
+	s := mcp.NewServer(&mcp.Implementation{Name: "sandmount", Version: opts.Version}, &mcp.ServerOptions{
+		Instructions: fmt.Sprintf("These tools work in a sandbox. The repository is %[1]s/repo, and relative paths start there. "+
+			"Put scratch files in %[1]s/tmp. Leave your changes uncommitted: the user publishes them.", t.root),
+	})
+	s.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+		return func(call context.Context, method string, req mcp.Request) (mcp.Result, error) {
+			call, cancel := context.WithCancel(call)
+			defer cancel()
+			defer context.AfterFunc(ctx, cancel)()
+			return next(call, method, req)
+		}
+	})
+
+	reads := &mcp.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
+	add(s, t.ls, &mcp.Tool{Name: "ls", Annotations: reads,
+		Description: "List a directory, dotfiles included. Directories end in a slash."})
+	add(s, t.read, &mcp.Tool{Name: "read_file", Annotations: reads,
+		Description: "Read a text file, a page at a time and exactly as it is stored, or view an image."})
+	add(s, t.grep, &mcp.Tool{Name: "grep", Annotations: reads,
+		Description: "Find lines that match a regular expression, as path:line:text. " +
+			"Skips binary files, and version control, cache and build directories unless path is inside one."})
+	add(s, t.glob, &mcp.Tool{Name: "glob", Annotations: reads,
+		Description: "Find paths that match a pattern. Skips the same directories as grep, unless the pattern starts with one."})
+	add(s, t.write, &mcp.Tool{Name: "write_file", Annotations: &mcp.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(false)},
+		Description: "Create a new file, and any missing directories. Fails if the path exists: use edit_file to change a file."})
+	add(s, t.edit, &mcp.Tool{Name: "edit_file", Annotations: &mcp.ToolAnnotations{OpenWorldHint: new(false)},
+		Description: "Replace exact text in a file. The file keeps its mode and its line ends."})
+	add(s, t.delete, &mcp.Tool{Name: "delete", Annotations: &mcp.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)},
+		Description: "Delete a file or a symbolic link. Succeeds if there is none."})
+	add(s, t.bash, &mcp.Tool{Name: "bash",
+		Description: "Run a shell command in the repository, with no input, and return its output and errors together. " +
+			"No directory or variable carries over to the next call. Redirect the output of anything left in the background. " +
+			"Commands that stage, commit, push or discard work are blocked."})
+	return s
+}
+
+// add registers a tool. The SDK derives its schema from Args, and checks calls against that.
+func add[Args any](s *mcp.Server, run func(context.Context, Args) (*mcp.CallToolResult, error), tool *mcp.Tool) {
+	mcp.AddTool(s, tool, func(ctx context.Context, _ *mcp.CallToolRequest, args Args) (*mcp.CallToolResult, any, error) {
+		result, err := run(ctx, args)
+		if err != nil {
+			result = failed(explain(err))
+		}
+		return result, nil, nil
+	})
+}
+
+// text returns a result of one block for each text that is not empty.
+func text(blocks ...string) *mcp.CallToolResult {
+	result := new(mcp.CallToolResult)
+	for _, block := range blocks {
+		if block != "" {
+			result.Content = append(result.Content, &mcp.TextContent{Text: strings.ToValidUTF8(block, "\uFFFD")})
+		}
+	}
+	return result
+}
+
+func failed(blocks ...string) *mcp.CallToolResult {
+	result := text(blocks...)
+	result.IsError = true
+	return result
+}
+
+// explain says what went wrong, and then what to do: use another tool, retry once, or stop.
+func explain(err error) string {
+	if refusal, ok := errors.AsType[*policy.Refusal](err); ok {
+		return "error: " + refusal.Error()
+	}
+	failure, ok := errors.AsType[*sandboxclient.Error](err)
+	if !ok {
+		return fmt.Sprintf("error: %v. %s", err, stop)
+	}
+	return fmt.Sprintf("error (%s): %v. %s", string(failure.Code), err, advice(failure))
+}
+
+const stop = "Retrying will not help. Stop, and tell the user."
+
+func advice(failure *sandboxclient.Error) string {
+	if failure.Transient() || failure.Code == sandboxclient.ErrLimit {
+		return "This may pass. Retry once; if it fails again, stop and tell the user."
+	}
+	return cmp.Or(map[sandboxclient.Code]string{
+		sandboxclient.ErrInvalidPath:         "Give a path in the workspace, or use bash for one outside it.",
+		sandboxclient.ErrNotFound:            "Use ls or glob to find the right path, or write_file to create the file.",
+		sandboxclient.ErrNotADirectory:       "Part of that path is a file. Use read_file for it, or ls for its directory.",
+		sandboxclient.ErrIsADirectory:        "Use ls to look inside it, or bash to remove it.",
+		sandboxclient.ErrPermissionDenied:    "Use bash to see its mode. If it is meant to be that way, stop and tell the user.",
+		sandboxclient.ErrAlreadyExists:       "Use edit_file to change it, or delete it first.",
+		sandboxclient.ErrTooLarge:            "Work on a smaller part, or use bash.",
+		sandboxclient.ErrInvalidOffset:       "Retry with an offset inside the result, or with none.",
+		sandboxclient.ErrInvalidPattern:      "Correct the pattern and retry. A backslash makes a special character plain.",
+		sandboxclient.ErrNotATextFile:        "Use bash for it.",
+		sandboxclient.ErrStringNotFound:      "Use read_file to see the exact text, whitespace included, and retry with that.",
+		sandboxclient.ErrMultipleOccurrences: "Retry with more of the surrounding text in old, or set replace_all.",
+		sandboxclient.ErrExecFailed:          "Retry once; if it fails again, stop and tell the user.",
+		sandboxclient.ErrNoSpace:             "Use bash to free some space, then retry once.",
+		sandboxclient.ErrUnanswered:          "The call may have taken effect. Check with read_file or ls, and retry once only if it has not.",
+	}[failure.Code], stop)
+}

@@ -1,0 +1,253 @@
+package mcpserver
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sandmount/sandmount/internal/agenttools"
+	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/server"
+	"github.com/sandmount/sandmount/internal/server/servertest"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// agent is the SDK's client, joined by pipes to a server on a real sandbox server.
+type agent struct {
+	*mcp.ClientSession
+	t    *testing.T
+	root string
+}
+
+type args = map[string]any
+
+func newAgent(t *testing.T) *agent {
+	t.Helper()
+	a := &agent{t: t, root: t.TempDir()}
+	config := server.Config{Root: a.root, Tools: agenttools.NewExecutor(a.root).Call}
+	sandbox := servertest.Connect(t, servertest.Serve(t, config), sandboxclient.Options{})
+	harness.Check(t, os.Mkdir(a.root+"/repo", 0o755))
+
+	serverIn, clientOut := io.Pipe()
+	clientIn, serverOut := io.Pipe()
+	served := make(chan error, 1)
+	go func() {
+		defer serverOut.Close()
+		served <- Serve(context.Background(), sandbox, Options{Version: "test"}, serverIn, serverOut)
+	}()
+	var err error
+	a.ClientSession, err = mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).
+		Connect(t.Context(), &mcp.IOTransport{Reader: clientIn, Writer: clientOut}, nil)
+	harness.Check(t, err)
+	t.Cleanup(func() {
+		_ = a.Close()
+		harness.Check(t, <-served)
+	})
+	return a
+}
+
+// call returns a result's blocks joined by "|", after "FAILED " if it is an error.
+func (a *agent) call(tool string, arguments args) string {
+	result, err := a.CallTool(a.t.Context(), &mcp.CallToolParams{Name: tool, Arguments: arguments})
+	if err != nil {
+		return "PROTOCOL ERROR " + err.Error()
+	}
+	var blocks []string
+	for _, content := range result.Content {
+		switch content := content.(type) {
+		case *mcp.TextContent:
+			blocks = append(blocks, strings.ReplaceAll(content.Text, a.root, "/workspace"))
+		case *mcp.ImageContent:
+			blocks = append(blocks, fmt.Sprint(content.MIMEType, " ", len(content.Data)))
+		}
+	}
+	return map[bool]string{true: "FAILED "}[result.IsError] + strings.Join(blocks, "|")
+}
+
+// want takes the whole result, in which "…" stands for any text.
+func (a *agent) want(tool string, arguments args, want string) string {
+	a.t.Helper()
+	got := a.call(tool, arguments)
+	if !regexp.MustCompile(`(?s)^` + strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".*") + `$`).MatchString(got) {
+		a.t.Errorf("%s %.100v:\n got %.1500q\nwant %.1500q", tool, arguments, got, want)
+	}
+	return got
+}
+
+func TestEveryTool(t *testing.T) {
+	a := newAgent(t)
+	var names []string
+	for tool, err := range a.Tools(t.Context(), nil) {
+		harness.Check(t, err)
+		names = append(names, tool.Name)
+	}
+	if got := strings.Join(names, " "); got != "bash delete edit_file glob grep ls read_file write_file" {
+		t.Errorf("the tools are %s", got)
+	}
+
+	a.want("ls", args{}, "The directory is empty.")
+	a.want("write_file", args{"path": "src/a.go", "content": "one\r\ntwo\r\n"}, "Wrote 10 bytes to /workspace/repo/src/a.go")
+	a.want("edit_file", args{"path": "src/a.go", "old": "o", "new": "0", "replace_all": true}, "Replaced 2 occurrences in /workspace/repo/src/a.go")
+	a.want("read_file", args{"path": "/workspace/repo/src/a.go"}, "0ne\r\ntw0\r\n")
+	a.want("read_file", args{"path": "src/a.go", "limit": 1}, "0ne\r\n|[Lines 1 to 1 of 2. Call again with offset 1.]")
+	a.want("ls", args{"path": "."}, "/workspace/repo/src/\n")
+	a.want("glob", args{"pattern": "**/*.go"}, "/workspace/repo/src/a.go\n")
+	a.want("grep", args{"pattern": "0", "limit": 1}, "/workspace/repo/src/a.go:1:0ne\n|[There is more. Call again with offset 1.]")
+	a.want("grep", args{"pattern": "absent"}, "No matches.")
+	a.want("bash", args{"command": "echo 1; echo 2 >&2; wc -l <src/a.go; cat; pwd"}, "1\n2\n2\n/workspace/repo\n")
+	a.want("delete", args{"path": "src/a.go"}, "Deleted /workspace/repo/src/a.go")
+	a.want("delete", args{"path": "src/a.go"}, "Nothing to delete at /workspace/repo/src/a.go")
+}
+
+func TestFilesThatAreNotPlainText(t *testing.T) {
+	a := newAgent(t)
+	for content, want := range map[string]string{
+		"":                                 "[The file is empty.]",
+		"caf\xe9":                          "caf\uFFFD|[The file is not UTF-8.…]",
+		"\x89PNG\r\n\x1a\n\x00":            "image/png 9",
+		"\x00\x01":                         "AAE=|[The file is binary.…]",
+		strings.Repeat("\x00", maxInline):  "FAILED error (too_large)…Use bash…",
+		strings.Repeat("x", maxInline+100): "x…x|[Line 1 of 1 goes on. Call again with offset 0 and column 65536.]",
+	} {
+		harness.WriteFile(t, a.root+"/repo/f", content)
+		a.want("read_file", args{"path": "f"}, want)
+	}
+}
+
+func TestFailuresAreResultsThatSayWhatToDo(t *testing.T) {
+	a := newAgent(t)
+	harness.WriteFile(t, a.root+"/repo/f", "a a")
+	a.want("read_file", args{"path": "g"}, "FAILED error (not_found): /workspace/repo/g: no such file or directory. Use ls or glob…")
+	a.want("read_file", args{"path": "/etc/passwd"}, "FAILED error (invalid_path)…")
+	a.want("write_file", args{"path": "f", "content": ""}, "FAILED error (already_exists)…Use edit_file…")
+	a.want("edit_file", args{"path": "f", "old": "a", "new": ""}, "FAILED error (multiple_occurrences)…set replace_all.")
+	a.want("edit_file", args{"path": "f"}, "FAILED …old…")
+	a.want("bash", args{"command": "echo no; false | true"}, "FAILED no\n|[Exit code 1]")
+	a.want("bash", args{"command": "true", "timeout": 120_000}, "FAILED error: timeout is in seconds…")
+	a.want("bash", args{"command": "rm f; env git -C . push"}, "FAILED error: command blocked by policy (rule: git push)…")
+	a.want("read_file", args{"path": "f"}, "a a")
+	a.want("bash", args{"command": "rm -r ../repo"}, "[No output]")
+	a.want("bash", args{"command": "mkdir repo"}, "…The command runs in /workspace instead.\n")
+
+	for code, want := range map[sandboxclient.Code]string{
+		sandboxclient.ErrBusy: "Retry once", sandboxclient.ErrUnavailable: "Retry once", sandboxclient.ErrUnanswered: "may have taken effect",
+		sandboxclient.ErrWorkspaceGone: "Stop", sandboxclient.ErrUnauthorized: "Stop",
+	} {
+		if got := explain(fmt.Errorf("run: %w", &sandboxclient.Error{Code: code})); !strings.Contains(got, want) {
+			t.Errorf("got %q, want %q in it", got, want)
+		}
+	}
+}
+
+func TestCallsRunInParallel(t *testing.T) {
+	a := newAgent(t)
+	const calls = 6
+	var group sync.WaitGroup
+	for i := range calls {
+		// No command ends before every file is there.
+		group.Go(func() {
+			a.want("bash", args{"command": fmt.Sprintf("touch started%d; until [ $(ls | wc -l) = %d ]; do sleep 0.02; done", i, 2*calls)}, "[No output]")
+		})
+	}
+	harness.Eventually(t, func() error {
+		if started, _ := os.ReadDir(a.root + "/repo"); len(started) < calls {
+			return fmt.Errorf("%d commands have started", len(started))
+		}
+		return nil
+	})
+	for i := range calls {
+		group.Go(func() { a.want("write_file", args{"path": fmt.Sprint(i), "content": "x"}, "Wrote 1 byte…") })
+	}
+	group.Wait()
+}
+
+// stubborn ignores signals, and starts children in its own group and in another.
+const stubborn = `trap '' TERM HUP; sleep 600 & echo $! >>pids; timeout 600 sleep 600 & echo $! $$ >>pids; echo begun; touch ready; wait`
+
+func (a *agent) awaitKilled() {
+	a.t.Helper()
+	for pid := range strings.FieldsSeq(harness.ReadFile(a.t, a.root+"/repo/pids")) {
+		harness.Eventually(a.t, func() error {
+			if stat, err := os.ReadFile("/proc/" + pid + "/stat"); err == nil && !bytes.Contains(stat, []byte(") Z ")) {
+				return fmt.Errorf("still running: %s", stat)
+			}
+			return nil
+		})
+	}
+}
+
+func TestTimeoutKillsAllThatTheCommandStarted(t *testing.T) {
+	t.Parallel()
+	a := newAgent(t)
+	// On a loaded machine the timeout may come before the command has started anything.
+	harness.Eventually(t, func() error {
+		if got := a.want("bash", args{"command": stubborn, "timeout": 1}, "FAILED …timed out after 1 s and was killed…"); !strings.Contains(got, "begun") {
+			return errors.New("the output so far is missing")
+		}
+		return nil
+	})
+	a.awaitKilled()
+}
+
+func TestCancellingACallKillsItsCommand(t *testing.T) {
+	t.Parallel()
+	a := newAgent(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	go func() {
+		_, _ = a.CallTool(ctx, &mcp.CallToolParams{Name: "bash", Arguments: args{"command": stubborn}})
+	}()
+	harness.Eventually(t, func() error { _, err := os.Stat(a.root + "/repo/ready"); return err })
+	cancel()
+	a.awaitKilled()
+}
+
+func (a *agent) spilled(reply string) string {
+	a.t.Helper()
+	return harness.ReadFile(a.t, a.root+regexp.MustCompile(`/large_tool_results/\S+`).FindString(reply))
+}
+
+func TestLongOutputIsWrittenWhole(t *testing.T) {
+	a := newAgent(t)
+	a.want("bash", args{"command": fmt.Sprintf("yes | head -c %d; true", maxInline)}, "y\n…y\n")
+	if _, err := os.Stat(a.root + "/" + spillDir); err == nil {
+		t.Error("output that fits was written to a file")
+	}
+
+	var want strings.Builder
+	for i := range 700_000 {
+		fmt.Fprintln(&want, i+1)
+	}
+	want.WriteString("\xff")
+	reply := a.want("bash", args{"command": `seq 700000; printf '\377'; exit 3`},
+		fmt.Sprintf("FAILED Wrote %d bytes (700001 lines) to /workspace/large_tool_results/…\nPreview (first 25 lines):\n1\n2\n…\n25|[Exit code 3]", want.Len()))
+	if want.Len() < spillChunk || a.spilled(reply) != want.String() {
+		t.Error("the file does not hold output of several chunks")
+	}
+
+	harness.WriteFile(t, a.root+"/repo/f", strings.Repeat(strings.Repeat("é", 200)+"\n", agenttools.DefaultMatches))
+	reply = a.want("grep", args{"pattern": "é"}, "Wrote … (200 lines) …(preview truncated)")
+	if strings.Count(a.spilled(reply), "\n") != agenttools.DefaultMatches || len(reply) > 3*previewRunes {
+		t.Errorf("got %q", reply)
+	}
+}
+
+func TestEndlessOutputIsStopped(t *testing.T) {
+	a := newAgent(t)
+	harness.WriteFile(t, a.root+"/"+spillDir, "a file in the way")
+	a.want("bash", args{"command": "yes"}, "FAILED The output could not be kept whole…Preview (first 25 lines):\ny\n…was killed…")
+
+	out := &output{saved: maxSpill, save: func([]byte, bool) error { return nil }}
+	if _, err := out.Write(make([]byte, spillChunk)); err == nil {
+		t.Error("output went on past the limit")
+	}
+}
