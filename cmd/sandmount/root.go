@@ -73,7 +73,7 @@ machine, and publishes the repository in it with credentials that never enter it
 
 	addGroup(root, groupSandbox)
 
-	addGroup(root, groupAgent)
+	addGroup(root, groupAgent, a.fsCommand(), a.mcpCommand(), a.activityCommand())
 
 	addGroup(root, "", a.relayCommand())
 	return root

@@ -151,7 +151,7 @@ func (c *Client) Ensure(ctx context.Context, req Request) (*PullRequest, error) 
 	req.DefaultTitle = clip(cmp.Or(oneLine(req.DefaultTitle), req.Head), maxTitleRunes)
 	req.DefaultBody = clip(req.DefaultBody, maxBodyRunes)
 
-	waits := []time.Duration{1, 2, 4, 8, 16, 30}
+	waits := []int{1, 2, 4, 8, 16, 30}
 	for attempt := 0; ; attempt++ {
 		all, err := c.list(ctx, req.Head)
 		if err != nil {
@@ -176,7 +176,7 @@ func (c *Client) Ensure(ctx context.Context, req Request) (*PullRequest, error) 
 		if attempt == 0 && errors.Is(err, errDuplicate) {
 			continue
 		}
-		if err := c.sleep(ctx, waits[attempt]*time.Second); err != nil {
+		if err := c.sleep(ctx, time.Duration(waits[attempt])*time.Second); err != nil {
 			return nil, err
 		}
 	}

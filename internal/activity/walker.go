@@ -3,6 +3,7 @@ package activity
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 )
@@ -72,7 +73,7 @@ func (w *walker) take(t *timeline, line []byte, complete bool) {
 func (w *walker) next(ctx context.Context, source Source) ([]byte, error) {
 	if w.file.stream != nil {
 		data, err := readSome(ctx, w.file.stream)
-		if w.behind = err == nil; err == io.EOF {
+		if w.behind = err == nil; errors.Is(err, io.EOF) {
 			err = nil
 		}
 		return data, err

@@ -101,13 +101,14 @@ func TestNamedPathsMustPassTheGuards(t *testing.T) {
 	}
 	harness.Check(t, syscall.Mkfifo(scope+"/fifo/README.md", 0o644))
 
-	text := result(scope, 0, "", boot("flow", "a", "b"))
+	records := []string{result(scope, 0, "", boot("flow", "a", "b"))}
 	for _, dir := range []string{
 		"../ws2/flow", "out", "out/../flow", "plain", "linked", "fifo", "directory", "bare", "missing", "loop", "flow/README.md",
 		"a\x00b", strings.Repeat("n", 300), "in",
 	} {
-		text += result(scope, 0, "", boot(scope+"/"+dir, "x-12", "triage"))
+		records = append(records, result(scope, 0, "", boot(scope+"/"+dir, "x-12", "triage")))
 	}
+	text := strings.Join(records, "")
 	transcript := root + "/" + TranscriptDir + "/p/s1.jsonl"
 	for entities, shown := range map[string]string{"out": "", "missing": "", "in/../bare": `"entity_dir":"` + scope + `/bare",`} {
 		harness.WriteFile(t, transcript, text+result(scope, 0, "", fmt.Sprintf("command: boot\ndefinition_dir: %s/in\nentity_dir: %[1]s/%s", scope, entities)))

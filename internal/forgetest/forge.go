@@ -205,12 +205,13 @@ func origin(r *http.Request) string {
 	return "http://" + r.Host
 }
 
-// repoIDs returns the ids of the repositories that hold p's head and base.
-func repoIDs(p Pull) (head, base int) {
+const repoID, forkID = 1, 2
+
+func headRepoID(p Pull) int {
 	if p.Fork {
-		return 2, 1
+		return forkID
 	}
-	return 1, 1
+	return repoID
 }
 
 // object is a JSON object in a reply.

@@ -128,13 +128,12 @@ func (g gitHub) graphQL(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g gitHub) render(r *http.Request, p Pull) object {
-	headRepo, baseRepo := repoIDs(p)
 	o := object{
 		"number": p.Number, "node_id": "PR_" + strconv.Itoa(p.Number),
 		"html_url": fmt.Sprintf("%s/%s/pull/%d", origin(r), g.repo, p.Number),
 		"title":    p.Title, "body": nil, "draft": p.Draft, "state": "closed", "merged_at": nil,
-		"head": object{"ref": p.Head, "repo": object{"id": headRepo}},
-		"base": object{"ref": p.Base, "repo": object{"id": baseRepo}},
+		"head": object{"ref": p.Head, "repo": object{"id": headRepoID(p)}},
+		"base": object{"ref": p.Base, "repo": object{"id": repoID}},
 	}
 	if p.Body != "" {
 		o["body"] = p.Body

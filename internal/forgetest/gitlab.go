@@ -150,7 +150,6 @@ func (g gitLab) mint(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g gitLab) render(r *http.Request, p Pull) object {
-	source, target := repoIDs(p)
 	if p.Draft {
 		p.Title = "Draft: " + p.Title
 	}
@@ -159,7 +158,7 @@ func (g gitLab) render(r *http.Request, p Pull) object {
 		"web_url": fmt.Sprintf("%s/%s/-/merge_requests/%d", origin(r), g.repo, p.Number),
 		"title":   p.Title, "description": p.Body, "draft": p.Draft, "state": gitLabState(p),
 		"source_branch": p.Head, "target_branch": p.Base,
-		"source_project_id": source, "target_project_id": target,
+		"source_project_id": headRepoID(p), "target_project_id": repoID,
 	}
 }
 

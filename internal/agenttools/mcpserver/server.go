@@ -126,7 +126,7 @@ func explain(err error) string {
 	if !ok {
 		return fmt.Sprintf("error: %v. %s", err, stop)
 	}
-	return fmt.Sprintf("error (%s): %v. %s", string(failure.Code), err, advice(failure))
+	return fmt.Sprintf("error (%s): %s. %s", string(failure.Code), strings.TrimRight(err.Error(), ".?"), advice(failure))
 }
 
 const stop = "Retrying will not help. Stop, and tell the user."

@@ -78,7 +78,7 @@ func (a *agent) want(tool string, arguments args, want string) string {
 	a.t.Helper()
 	got := a.call(tool, arguments)
 	if !regexp.MustCompile(`(?s)^` + strings.ReplaceAll(regexp.QuoteMeta(want), "…", ".*") + `$`).MatchString(got) {
-		a.t.Errorf("%s %.100v:\n got %.1500q\nwant %.1500q", tool, arguments, got, want)
+		a.t.Errorf("%s %.100s:\n got %.1500q\nwant %.1500q", tool, fmt.Sprint(arguments), got, want)
 	}
 	return got
 }
@@ -190,7 +190,8 @@ func TestTimeoutKillsAllThatTheCommandStarted(t *testing.T) {
 	a := newAgent(t)
 	// On a loaded machine the timeout may come before the command has started anything.
 	harness.Eventually(t, func() error {
-		if got := a.want("bash", args{"command": stubborn, "timeout": 1}, "FAILED …timed out after 1 s and was killed…"); !strings.Contains(got, "begun") {
+		got := a.want("bash", args{"command": stubborn, "timeout": 1}, "FAILED …timed out after 1 s and was killed…")
+		if !t.Failed() && !strings.Contains(got, "begun") {
 			return errors.New("the output so far is missing")
 		}
 		return nil

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandmount/sandmount/internal/activity"
+)
+
+func (a *app) activityCommand() *cobra.Command {
+	var scope string
+	var follow bool
+	cmd := &cobra.Command{
+		Use:   "activity [FILE...]",
+		Short: "Show what the agent is doing, without what it read or wrote",
+		Long: `Activity prints a timeline of the agent's tool calls, token usage and workflows
+that is safe to share: no prompt, command, file content or output is in it.
+
+It reads Claude Code's transcripts in the sandbox, or else local FILEs of
+transcripts or hook events. A FILE may be a directory, or - for standard input.`,
+		Example: `  sandmount activity --follow
+  sandmount activity --json --scope /workspace/repo | jq .
+  sandmount activity --scope ~/src/project ~/.claude/projects`,
+	}
+	flags := addTargetFlags(cmd)
+	cmd.Flags().StringVar(&scope, "scope", "/workspace", "report only work done in this `directory`")
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on as the transcripts grow, until interrupted")
+
+	cmd.RunE = func(cmd *cobra.Command, files []string) error {
+		ctx := cmd.Context()
+		if len(files) > 0 {
+			return a.localActivity(ctx, files, scope, follow)
+		}
+		t, err := a.openTarget(ctx, flags)
+		if err != nil {
+			return err
+		}
+		defer t.Close()
+		root := t.Client.Info().Root
+		if !cmd.Flags().Changed("scope") {
+			scope = root
+		} else if scope != "" && !path.IsAbs(scope) {
+			scope = path.Join(root, t.Dir, scope)
+		}
+		source := activity.OpenSandbox(t.Client)
+		defer source.Close()
+		return a.printActivity(ctx, source, path.Join(root, activity.TranscriptDir), scope, follow)
+	}
+	return cmd
+}
+
+func (a *app) localActivity(ctx context.Context, files []string, scope string, follow bool) error {
+	// A shell leaves the tilde in --scope=~/src alone.
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(scope+"/", "~/") {
+		scope = home + scope[1:]
+	}
+	if scope != "" {
+		var err error
+		if scope, err = filepath.Abs(scope); err != nil {
+			return usageErrorf("read --scope: %w", err)
+		}
+	}
+	source, err := activity.OpenFiles(files, a.stdin)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	return a.printActivity(ctx, source, strings.Join(files, ", "), scope, follow)
+}
+
+func (a *app) printActivity(ctx context.Context, source activity.Source, where, scope string, follow bool) error {
+	shown := 0
+	return activity.Scan(ctx, source, activity.Options{Scope: activity.Scope(scope), Follow: follow}, func(e activity.Event) error {
+		if totals, last := e.(activity.Totals); last && shown == 0 {
+			switch {
+			case totals.Files == 0:
+				a.note("There are no transcripts in %s.", where)
+			case totals.OutOfScope > 0:
+				a.note("Nothing was done inside %q. Name the agent's directory with --scope.", scope)
+			case totals.Malformed > 0:
+				a.note("No record could be read. The input has to be UTF-8, with one JSON object on each line.")
+			}
+		}
+		shown++
+		return a.report(e, func(out *console) { out.printf("%s\n", e) })
+	})
+}
