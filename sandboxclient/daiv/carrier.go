@@ -28,32 +28,24 @@ func Limitations() []string {
 	}
 }
 
-// DialOptions says what to serve a session with.
-type DialOptions struct {
-	// Binary is the local path of a sandmount binary that can run in the
-	// session. It is required.
-	Binary string
-}
-
-// Dial returns a carrier to the workspace of a session, with exact bytes, modes
-// and times. It restarts the session if it was stopped, and copies the server in
-// if this version is not there yet.
+// Carrier returns a carrier to the workspace of a session, with exact bytes,
+// modes and times. serverBinary is the local path of a sandmount binary that can
+// run in the session; the first request copies it in, if it is not there yet.
 //
 // Requests that are made together share one daiv command, which relays them to
 // a server that stays in the session. They are encrypted, since daiv logs
-// commands. A session that has been reaped gives [sandboxclient.ErrWorkspaceGone].
-func (c *Client) Dial(ctx context.Context, session string, opts DialOptions) (sandboxclient.Carrier, error) {
-	binary, err := serverbin.Open(opts.Binary)
+// commands. Any request restarts a session that was stopped; one that has been
+// reaped gives [sandboxclient.ErrWorkspaceGone].
+func (c *Client) Carrier(session, serverBinary string) (sandboxclient.Carrier, error) {
+	if _, err := sessionPath(session, ""); err != nil {
+		return nil, err
+	}
+	binary, err := serverbin.Open(serverBinary)
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{client: c, session: session, binary: binary}
-	if err := r.greet(ctx); err != nil {
-		_ = binary.Close()
-		return nil, err
-	}
-	k := &carrier{relay: r, queue: make(chan *passenger), done: make(chan struct{})}
-	k.life, k.end = context.WithCancel(context.WithoutCancel(ctx))
+	k := &carrier{relay: &relay{client: c, session: session, binary: binary}, queue: make(chan *passenger), done: make(chan struct{})}
+	k.life, k.end = context.WithCancel(context.Background())
 	go k.work()
 	return k, nil
 }

@@ -3,8 +3,8 @@
 //
 // [Client] has a method for each route of its HTTP API. Its file routes are
 // lossy: they drop final newlines, widen modes and zero times. For exact access,
-// [Client.Dial] runs sandmount's own server in a session, and returns a carrier
-// for [sandboxclient.Connect].
+// [Client.Carrier] runs sandmount's own server in a session, for
+// [sandboxclient.Connect].
 //
 // # Errors
 //
