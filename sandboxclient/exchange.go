@@ -179,7 +179,9 @@ func (e refusedError) Unwrap() error { return e.error }
 func refusal(resp *http.Response) error {
 	var stated Error
 	if json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&stated) == nil && stated.Code != "" {
-		stated.Errno = 0
+		if stated.Code != ErrExecFailed {
+			stated.Errno = 0
+		}
 		if stated.Code == ErrUnavailable {
 			return stated.Cleaned()
 		}

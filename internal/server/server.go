@@ -2,7 +2,7 @@
 //
 // This package has the routes, the sessions and the order of their batches.
 // Beneath it, files performs the operations, watch logs the changes, and tree
-// keeps both within the root.
+// keeps both within the root; process runs commands.
 package server
 
 import (
@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandmount/sandmount/internal/server/files"
+	"github.com/sandmount/sandmount/internal/server/process"
 	"github.com/sandmount/sandmount/internal/server/tree"
 	"github.com/sandmount/sandmount/internal/server/watch"
 	"github.com/sandmount/sandmount/internal/wire"
@@ -56,6 +57,7 @@ type Server struct {
 	config      Config
 	incarnation string
 	workspace   *files.Workspace
+	commands    *process.Table
 	routes      *http.ServeMux
 	http        *http.Server
 	admitted    *semaphore.Weighted
@@ -71,9 +73,16 @@ func New(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	commands := process.NewTable(root.Path(), commandEnv())
+	if config.Init {
+		if err := commands.ReapOrphans(); err != nil {
+			root.Close()
+			return nil, err
+		}
+	}
 	hub := watch.New(root, cmp.Or(config.MaxWatches, DefaultMaxWatches), config.Logger)
 	s := &Server{
-		config: config, incarnation: rand.Text(),
+		config: config, incarnation: rand.Text(), commands: commands,
 		workspace: &files.Workspace{Root: root, Hub: hub, Privileged: mayChown(), Tools: config.Tools},
 		routes:    http.NewServeMux(), admitted: semaphore.NewWeighted(requestBudget), sessions: map[string]*session{},
 	}
@@ -82,6 +91,7 @@ func New(config Config) (*Server, error) {
 	s.sessionRoute(wire.RouteBye, s.bye)
 	s.sessionRoute(wire.RouteBatch, s.batch)
 	s.sessionRoute(wire.RouteWatch, s.watch)
+	s.sessionRoute(wire.RouteProcess, s.process)
 
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
@@ -134,6 +144,7 @@ func (s *Server) Close() error {
 		s.workspace.Hub.Close()
 		s.workspace.Root.Close()
 	}
+	s.commands.Close()
 	return err
 }
 

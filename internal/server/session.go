@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sandmount/sandmount/internal/server/files"
+	"github.com/sandmount/sandmount/internal/server/process"
 	"github.com/sandmount/sandmount/internal/wire"
 )
 
@@ -20,6 +21,7 @@ type session struct {
 	id               string
 	lease, heartbeat time.Duration
 	files            *files.Session
+	commands         *process.Set
 	order            order
 	// life ends with the session.
 	life context.Context
@@ -73,7 +75,7 @@ func (s *Server) openSession(hello *wire.Hello) (*session, error) {
 	}
 	ss := &session{
 		id: rand.Text(), lease: min(max(hello.Lease, 100*time.Millisecond), 24*time.Hour),
-		files: files.NewSession(s.workspace), heard: time.Now(),
+		files: files.NewSession(s.workspace), commands: s.commands.NewSet(), heard: time.Now(),
 	}
 	if hello.Heartbeat > 0 {
 		ss.heartbeat = max(hello.Heartbeat, 10*time.Millisecond)
@@ -133,6 +135,7 @@ func (ss *session) expire() bool {
 	case !ss.lapsed:
 		ss.lapsed = true
 		ss.files.Lapse()
+		ss.commands.HangUp()
 		ss.expiry.Reset(retention)
 	default:
 		return true
@@ -146,6 +149,7 @@ func (ss *session) close() {
 	ss.expiry.Stop()
 	ss.mu.Unlock()
 	ss.files.Close()
+	ss.commands.Close()
 }
 
 func (*Server) ping(_ context.Context, c *call) error {

@@ -68,6 +68,7 @@ func (c *command) finish(code int) {
 	c.changed.Broadcast()
 	c.mu.Unlock()
 
+	closeAll(c.ends.slave)
 	// These fail only for a stream that has already ended.
 	_ = c.ends.stdin.SetWriteDeadline(time.Now())
 	_ = c.ends.stdout.SetReadDeadline(time.Now().Add(stragglerGrace))

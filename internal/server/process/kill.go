@@ -83,10 +83,10 @@ func allProcesses() []int {
 }
 
 // ReapOrphans makes this process adopt the orphans of its commands, as pid 1
-// does anyway, and collects them as they exit, until stop is called.
-func (t *Table) ReapOrphans() (stop func(), err error) {
+// does anyway, and collects them as they exit, until Close.
+func (t *Table) ReapOrphans() error {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil && os.Getpid() != 1 {
-		return nil, fmt.Errorf("adopt orphans: %w", err)
+		return fmt.Errorf("adopt orphans: %w", err)
 	}
 	exits, done := make(chan os.Signal, 1), make(chan struct{})
 	signal.Notify(exits, syscall.SIGCHLD)
@@ -96,11 +96,12 @@ func (t *Table) ReapOrphans() (stop func(), err error) {
 			t.reap()
 		}
 	}()
-	return func() {
+	t.stopReaping = func() {
 		signal.Stop(exits)
 		close(exits)
 		<-done
-	}, nil
+	}
+	return nil
 }
 
 // reap never waits for "any child", which would take the exit status of a

@@ -92,6 +92,9 @@ func lookPath(name, dir string, env []string) (string, error) {
 // stdin and stdout are one file and stderr is nil.
 type ends struct {
 	stdin, stdout, stderr *os.File
+	// slave is held until the command exits. Otherwise a program that closes its
+	// streams first would have the terminal closed, and so be hung up.
+	slave *os.File
 }
 
 func (e ends) terminal() bool { return e.stderr == nil }
@@ -124,16 +127,15 @@ func launchOnTerminal(cmd *exec.Cmd, size *wire.WindowSize) (ends, error) {
 		// Not wrapped: a missing /dev/ptmx must not read as a missing program.
 		return ends{}, errors.New("open a terminal: " + err.Error())
 	}
-	defer closeAll(slave)
 	if err = resize(master, size); err == nil {
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = slave, slave, slave
 		err = cmd.Start()
 	}
 	if err != nil {
-		closeAll(master)
+		closeAll(master, slave)
 		return ends{}, err
 	}
-	return ends{stdin: master, stdout: master}, nil
+	return ends{stdin: master, stdout: master, slave: slave}, nil
 }
 
 // openTerminal returns a master that obeys deadlines. The one from pty.Open is

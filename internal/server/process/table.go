@@ -29,8 +29,9 @@ func tooMany() error {
 
 // Table holds all the commands of one server.
 type Table struct {
-	root string
-	env  []string
+	root        string
+	env         []string
+	stopReaping func()
 
 	// running counts the commands that have not been waited for, and the
 	// hang-ups that have yet to kill.
@@ -51,11 +52,14 @@ func NewTable(root string, env []string) *Table {
 			signal.Notify(make(chan os.Signal, 1), sig)
 		}
 	}
-	return &Table{root: root, env: env, leaders: make(map[int]struct{})}
+	return &Table{root: root, env: env, stopReaping: func() {}, leaders: make(map[int]struct{})}
 }
 
-// Wait returns once every command has ended. Close each Set first.
-func (t *Table) Wait() { t.running.Wait() }
+// Close returns once every command has ended. Close each Set first.
+func (t *Table) Close() {
+	t.running.Wait()
+	t.stopReaping()
+}
 
 // start holds the lock across the fork, so that the orphan reaper never sees
 // the child before it is listed.
