@@ -1,6 +1,6 @@
 package activity
 
-import "bytes"
+import "strings"
 
 // MaxRecord is the length of the longest line that is read. A longer one is
 // stepped over and counted.
@@ -15,40 +15,36 @@ const (
 // A splitter cuts a stream into lines, wherever its pieces end.
 type splitter struct {
 	// partial is the line so far, unless that is already oversized.
-	partial [][]byte
+	partial []string
 	size    int
 }
 
-// feed passes each line that data completes to line, without its framing, and
-// nil for one that is oversized. Blank lines are dropped.
-func (s *splitter) feed(data []byte, line func([]byte)) {
-	for {
-		piece, rest, complete := bytes.Cut(data, []byte("\n"))
-		s.size += len(piece)
-		switch {
-		case s.size > MaxRecord+framing:
+// feed passes each line that data completes to line, without its framing. Blank
+// lines are dropped, so the empty string is free to stand for an oversized one.
+func (s *splitter) feed(data string, line func(string)) {
+	for piece := range strings.Lines(data) {
+		piece, complete := strings.CutSuffix(piece, "\n")
+		if !complete && len(piece) < len(data) {
+			piece = strings.Clone(piece) // or it would keep all of data in memory
+		}
+		s.partial = append(s.partial, piece)
+		if s.size += len(piece); s.size > MaxRecord+framing {
 			s.partial = nil
-		case !complete:
-			s.partial = append(s.partial, bytes.Clone(piece))
-		default:
-			s.partial = append(s.partial, piece)
 		}
-		if !complete {
-			return
+		if complete {
+			s.flush(line)
 		}
-		s.flush(line)
-		data = rest
 	}
 }
 
 // flush ends the line so far.
-func (s *splitter) flush(line func([]byte)) {
-	text := bytes.TrimSuffix(bytes.TrimPrefix(bytes.Join(s.partial, nil), []byte(byteOrderMark)), []byte("\r"))
+func (s *splitter) flush(line func(string)) {
+	text := strings.TrimSuffix(strings.TrimPrefix(strings.Join(s.partial, ""), byteOrderMark), "\r")
 	oversized := s.size > MaxRecord+framing || len(text) > MaxRecord
 	*s = splitter{}
 	if oversized {
-		line(nil)
-	} else if text = bytes.TrimSpace(text); len(text) > 0 {
+		line("")
+	} else if text = strings.TrimSpace(text); text != "" {
 		line(text)
 	}
 }

@@ -54,22 +54,19 @@ func pathField(tool string) string {
 // parseRecord reads fields with gjson because encoding/json would fill a struct's
 // field from a key in another case, which is not on the list. The standard
 // library still validates: it refuses nesting that would exhaust the stack.
-func parseRecord(line []byte) (record, bool) {
-	if line[0] != '{' || !json.Valid(line) {
+func parseRecord(line string) (record, bool) {
+	if line[0] != '{' || !json.Valid([]byte(line)) {
 		return record{}, false
 	}
-	top := gjson.ParseBytes(line).Map()
+	top := gjson.Parse(line).Map()
 	r := record{
 		session:   name(cmp.Or(top["sessionId"].Str, top["session_id"].Str)),
 		agent:     name(cmp.Or(top["agentId"].Str, top["agent_id"].Str)),
 		sidechain: top["isSidechain"].Type == gjson.True,
 		cwd:       bounded(top["cwd"].Str),
 		hasCwd:    top["cwd"].Type != gjson.Null,
+		time:      timestamp(top["timestamp"].Str),
 	}
-	if at, err := time.Parse(time.RFC3339, top["timestamp"].Str); err == nil && at.Year() > 1 && at.Year() < 9999 {
-		r.time = at.UTC()
-	}
-
 	if event := top["hook_event_name"]; event.Exists() {
 		r.readHook(event.Str, top)
 	} else {
@@ -176,6 +173,18 @@ func bounded(text string) string {
 		return ""
 	}
 	return strings.Clone(text)
+}
+
+// timestamp also reads what date(1) gives to a script that logs hook events. A
+// time with no zone is left out, not guessed.
+func timestamp(text string) time.Time {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
+		at, err := time.Parse(layout, strings.Replace(text, " ", "T", 1))
+		if err == nil && at.Year() > 1 && at.Year() < 9999 { // JSON has to hold it in UTC
+			return at.UTC()
+		}
+	}
+	return time.Time{}
 }
 
 // count returns a whole number that sums cannot overflow on, or zero.

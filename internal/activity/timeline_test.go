@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandmount/sandmount/internal/harness"
 )
@@ -47,6 +48,18 @@ func TestHookEvents(t *testing.T) {
 		`{"type":"tool","session":"s1","agent":"a1","tool":"Bash","ok":false}`,
 		`{"type":"tool","session":"s1","agent":"main","tool":"unknown","ok":true}`,
 		totals(1, 3, 0, 0))
+}
+
+func TestTimestamps(t *testing.T) {
+	ten := time.Date(2026, 1, 5, 10, 0, 0, 0, time.UTC)
+	for text, want := range map[string]time.Time{
+		"2026-01-05T10:00:00.000Z": ten, "2026-01-05 11:00:00+01:00": ten, "2026-01-05T05:00:00-0500": ten,
+		"2026-01-05T10:00:00": {}, "9999-12-31T23:00:00-05:00": {},
+	} {
+		if got := timestamp(text); !got.Equal(want) {
+			t.Errorf("%s: got %v", text, got)
+		}
+	}
 }
 
 func TestScopeFailsClosed(t *testing.T) {

@@ -3,9 +3,11 @@ package activity
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 )
 
 const (
@@ -50,22 +52,26 @@ func (w *walker) pass(ctx context.Context, source Source, t *timeline) error {
 	if err != nil {
 		return fmt.Errorf("read %s: %w", w.file.path, err)
 	}
-	w.lines.feed(data, func(line []byte) { w.take(t, line, true) })
+	w.lines.feed(string(data), func(line string) { w.take(t, line) })
 	return nil
 }
 
-// finish takes a last line that has no newline. If it does not parse it is
-// still being written, which is not a fault.
+// finish takes a last line that has no newline. One that is the start of a
+// record is still being written, which is not a fault.
 func (w *walker) finish(t *timeline) {
-	w.lines.flush(func(line []byte) { w.take(t, line, false) })
+	w.lines.flush(func(line string) {
+		if !errors.Is(json.NewDecoder(strings.NewReader(line)).Decode(new(struct{})), io.ErrUnexpectedEOF) {
+			w.take(t, line)
+		}
+	})
 }
 
-func (w *walker) take(t *timeline, line []byte, complete bool) {
-	if line == nil {
+func (w *walker) take(t *timeline, line string) {
+	if line == "" {
 		t.totals.Oversized++
 	} else if r, ok := parseRecord(line); ok {
 		w.ready = append(w.ready, t.add(w.origin, r)...)
-	} else if complete {
+	} else {
 		t.totals.Malformed++
 	}
 }

@@ -26,16 +26,16 @@ func TestHalfWrittenLineWaitsForItsEnd(t *testing.T) {
 
 func TestMalformedLinesAreCountedAndPassedOver(t *testing.T) {
 	odd := `{"type":"assistant","cwd":"/workspace","timestamp":7,"message":{"content":[1,[],{"type":"tool_use","name":{}}],"usage":[]}}` + "\n"
-	got := scanText(t, "/workspace", "{\n", "null\n", "[1]\n", "\x00\xff\n", "{} {}\n", `{"a":`+strings.Repeat("[", 1<<16)+"\n", odd, bash(repo, 1))
-	wantEvents(t, got, bashed(1), `{"type":"tool","session":"unknown","agent":"main","tool":"unknown"}`, totals(1, 0, 0, 6))
+	got := scanText(t, "/workspace", "{\n", "null\n", "[1]\n", "\x00\xff\n", "{} {}\n", `{"a":`+strings.Repeat("[", 1<<16)+"\n", odd, bash(repo, 1), "{}\r{}")
+	wantEvents(t, got, bashed(1), `{"type":"tool","session":"unknown","agent":"main","tool":"unknown"}`, totals(1, 0, 0, 7))
 }
 
 func TestLimitOfARecordIsExactAndLeavesOutItsFraming(t *testing.T) {
 	var s splitter
 	var got []int
 	for _, size := range []int{MaxRecord, MaxRecord + 1, MaxRecord + 2*window, 1} {
-		for _, piece := range [][]byte{[]byte(byteOrderMark), make([]byte, size), []byte("\r"), []byte("\n")} {
-			s.feed(piece, func(line []byte) { got = append(got, len(line)) })
+		for _, piece := range []string{byteOrderMark, strings.Repeat("x", size), "\r", "\n"} {
+			s.feed(piece, func(line string) { got = append(got, len(line)) })
 			if size > MaxRecord+framing && len(piece) == size && s.partial != nil {
 				t.Error("an oversized line is held")
 			}
