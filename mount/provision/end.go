@@ -1,11 +1,8 @@
 package provision
 
 import (
-	"cmp"
 	"context"
 	"errors"
-
-	"github.com/sandmount/sandmount/sandboxclient"
 )
 
 // Stop ends a holder's sandbox and keeps its drive. It reports whether there was one to end.
@@ -127,92 +124,4 @@ func (c *Core) abandon(ctx context.Context, row *Record) error {
 		return fail(ErrTeardown, "stop the unfinished sandbox of %s: %w; gc will try again", row.Holder, err)
 	}
 	return nil
-}
-
-// guardWorkspace asks the guard about a workspace, wherever it is now.
-func (c *Core) guardWorkspace(ctx context.Context, p Provider, row *Record, verb string) error {
-	if c.cfg.Guard == nil || !row.Seeded || !row.live() && !row.durable() {
-		return nil
-	}
-	id := row.Key
-	if row.live() {
-		id = row.SandboxID
-	}
-	sandbox, err := p.Inspect(ctx, id)
-	switch {
-	case err != nil && !errors.Is(err, ErrNoSandbox):
-		return cannotTell(row, verb, err)
-	case err == nil && !sandbox.Dead:
-		running := *row
-		running.SandboxID = id
-		return c.guard(ctx, &running, verb)
-	case !row.durable():
-		return nil // the workspace died with its sandbox
-	case err == nil:
-		if err := p.Kill(ctx, id, sandbox.Instance); err != nil {
-			return cannotTell(row, verb, err)
-		}
-	}
-	return c.guardDrive(ctx, p, *row, verb)
-}
-
-// guardDrive starts a sandbox on a drive just for the guard. It is never recorded, and has no
-// revision, so if this process dies it is killed by the next ensure or gc and never adopted.
-func (c *Core) guardDrive(ctx context.Context, p Provider, row Record, verb string) error {
-	if drives, ok := p.(Drives); ok {
-		if exists, err := drives.HasDrive(ctx, row.drive()); err != nil || !exists {
-			return cannotTell(&row, verb, cmp.Or(err, driveLost(&row)))
-		}
-	}
-	spec := Spec{
-		Name: row.Key, Tag: c.tag(&row, ""), Image: row.Settings.Image, Network: NetworkNone,
-		Drive: row.drive(), DriveMode: DriveWorkspace, Progress: func(string) {},
-	}
-	// Looking needs no network. Only a holder that may have one gets it, where it cannot be cut off.
-	err := p.Prepare(ctx, spec)
-	if err != nil && row.NetworkProof == NetworkOpen.proof(row.Instance) && row.Instance != "" {
-		spec.Network = NetworkOpen
-		err = p.Prepare(ctx, spec)
-	}
-	if err != nil {
-		return cannotTell(&row, verb, err)
-	}
-	sandbox, err := p.Create(ctx, spec)
-	if err != nil {
-		return cannotTell(&row, verb, err)
-	}
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
-		defer cancel()
-		if err := p.Kill(ctx, sandbox.ID, sandbox.Instance); err != nil {
-			c.cfg.Logger.Warn("a sandbox that was started to look at a drive is left for gc", "holder", row.Holder, "error", err)
-		}
-	}()
-	if err := p.Confine(ctx, sandbox, spec.Network); err != nil {
-		return cannotTell(&row, verb, err)
-	}
-	row.SandboxID, row.Instance = sandbox.ID, sandbox.Instance
-	return c.guard(ctx, &row, verb)
-}
-
-// guard asks the guard about a running sandbox.
-func (c *Core) guard(ctx context.Context, row *Record, verb string) error {
-	if c.cfg.Guard == nil {
-		return nil
-	}
-	var veto error
-	if err := c.visit(ctx, row, func(client *sandboxclient.Client) error {
-		veto = c.cfg.Guard(ctx, *row, client)
-		return nil
-	}); err != nil {
-		return cannotTell(row, verb, err)
-	}
-	if veto != nil {
-		return fail(ErrVetoed, "will not %s %s: %w", verb, row.Holder, veto)
-	}
-	return nil
-}
-
-func cannotTell(row *Record, verb string, cause error) error {
-	return fail(ErrVetoed, "will not %s %s: cannot tell whether it holds unpublished work: %w", verb, row.Holder, cause)
 }

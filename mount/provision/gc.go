@@ -1,10 +1,8 @@
 package provision
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 )
 
@@ -67,10 +65,16 @@ func (c *Core) GC(ctx context.Context, dryRun bool) (Report, error) {
 	}
 	s.finishRecords(ctx, rows)
 	s.drainOutbox(ctx)
-	if err == nil {
-		for _, name := range slices.Sorted(maps.Keys(c.cfg.Providers)) {
-			s.pruneOrphans(ctx, name, rows)
-		}
+	if err != nil {
+		return s.report, ctx.Err() // without the records, everything would look like an orphan
+	}
+	// A provider that was never used is not asked: most machines have no container engine.
+	used, err := c.store.Providers(ctx)
+	if err != nil {
+		s.incomplete("list providers", err)
+	}
+	for _, name := range used {
+		s.pruneOrphans(ctx, name, rows)
 	}
 	return s.report, ctx.Err()
 }
@@ -221,104 +225,4 @@ func (r *Record) ownsSandbox(provider, id string) bool {
 
 func (r *Record) ownsDrive(provider, name string) bool {
 	return r != nil && r.Settings.Provider == provider && r.drive() == name
-}
-
-// orphan is a sandbox or drive of this store that no listed record owns.
-type orphan struct {
-	name, instance string
-	dead           bool
-	// record is made up from the tag, for the guard.
-	record Record
-}
-
-func (s *sweep) pruneOrphans(ctx context.Context, provider string, rows []Record) {
-	p := s.cfg.Providers[provider]
-	held := make(map[Holder]*Record)
-	for i, r := range rows {
-		if r.Settings.Provider == provider {
-			held[r.Holder] = &rows[i]
-		}
-	}
-	// A provider that nothing here uses need not be reachable: most machines have no container engine.
-	unlisted := func(what string, err error) {
-		if err != nil && len(held) > 0 {
-			s.incomplete("list the "+what+" of provider "+provider, err)
-		}
-	}
-	trace := func(name, text string) (Record, bool) {
-		t := parseTag(text)
-		settings := Settings{Provider: provider, Drive: t.Drive, Image: t.Image}
-		return Record{Holder: t.Holder, Key: t.Key, Settings: settings, Seeded: true},
-			t.Store == s.storeID && !s.seen[[2]string{provider, name}]
-	}
-
-	var orphans []orphan
-	if lister, ok := p.(Lister); ok {
-		sandboxes, err := lister.List(ctx)
-		unlisted("sandboxes", err)
-		for _, sb := range sandboxes {
-			if r, ours := trace(sb.ID, sb.Tag); ours && !held[r.Holder].ownsSandbox(provider, sb.ID) {
-				orphans = append(orphans, orphan{sb.ID, sb.Instance, sb.Dead, r})
-			}
-		}
-	}
-	for _, o := range capped(s, orphans) {
-		s.handle(ctx, o.record.Holder, Item{What: "sandbox", Provider: provider, Name: o.name}, func(row *Record) error {
-			return s.pruneSandbox(ctx, p, o, row)
-		})
-	}
-
-	drives, ok := p.(Drives)
-	if !ok {
-		return
-	}
-	all, err := drives.ListDrives(ctx)
-	unlisted("drives", err)
-	orphans = nil
-	for _, d := range all {
-		if r, ours := trace(d.Name, d.Tag); ours && !held[r.Holder].ownsDrive(provider, d.Name) {
-			orphans = append(orphans, orphan{name: d.Name, record: r})
-		}
-	}
-	for _, o := range capped(s, orphans) {
-		s.handle(ctx, o.record.Holder, Item{What: "drive", Provider: provider, Name: o.name}, func(row *Record) error {
-			return s.pruneDrive(ctx, p, drives, o, row)
-		})
-	}
-}
-
-func (s *sweep) pruneSandbox(ctx context.Context, p Provider, o orphan, row *Record) error {
-	if row.ownsSandbox(o.record.Settings.Provider, o.name) {
-		return skip("its holder has taken it since")
-	}
-	if !o.dead && !o.record.durable() {
-		o.record.SandboxID, o.record.Instance = o.name, o.instance
-		if err := s.guard(ctx, &o.record, "destroy an orphaned sandbox of"); err != nil {
-			return err
-		}
-	}
-	if s.dryRun {
-		return nil
-	}
-	err := p.Kill(ctx, o.name, o.instance)
-	if errors.Is(err, ErrReplaced) {
-		return skip("it has been replaced since")
-	}
-	return err
-}
-
-func (s *sweep) pruneDrive(ctx context.Context, p Provider, drives Drives, o orphan, row *Record) error {
-	if row.ownsDrive(o.record.Settings.Provider, o.name) {
-		return skip("its holder has taken it since")
-	}
-	if o.record.durable() && row.ownsSandbox(o.record.Settings.Provider, o.record.Key) {
-		return skip("no sandbox can be started to look at it while its holder runs one on another drive")
-	}
-	if exists, err := drives.HasDrive(ctx, o.name); err != nil || !exists {
-		return cmp.Or[error](err, skip("it has been removed since"))
-	}
-	if err := s.guardWorkspace(ctx, p, &o.record, "remove an orphaned drive of"); err != nil || s.dryRun {
-		return err
-	}
-	return drives.RemoveDrive(ctx, o.name)
 }

@@ -18,6 +18,8 @@ type Store interface {
 	List(ctx context.Context, tenant string) ([]Record, error)
 	// Guests returns the records whose Host is h.
 	Guests(ctx context.Context, h Holder) ([]Record, error)
+	// Providers returns, in order, every provider that a record has ever named.
+	Providers(ctx context.Context) ([]string, error)
 
 	// Put writes r if the stored version is still r.Version, and gives r its new version; else it
 	// fails with ErrStale. A version is not used again, even after a Delete. Unless limit is

@@ -14,6 +14,7 @@ import (
 func migrations() []string {
 	return []string{`
 		CREATE TABLE sandmount_identity (id TEXT NOT NULL, secret TEXT NOT NULL);
+		CREATE TABLE sandmount_providers (name TEXT PRIMARY KEY);
 
 		CREATE TABLE sandmount_holders (
 			tenant TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,

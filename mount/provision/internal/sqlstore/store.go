@@ -79,6 +79,24 @@ func (s *Store) records(ctx context.Context, clauses string, args ...any) ([]pro
 	return records, rows.Err()
 }
 
+// Providers implements provision.Store.
+func (s *Store) Providers(ctx context.Context) ([]string, error) {
+	rows, err := s.db.QueryContext(ctx, `SELECT name FROM sandmount_providers ORDER BY name`)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var names []string
+	for rows.Next() {
+		var name string
+		if err := rows.Scan(&name); err != nil {
+			return nil, err
+		}
+		names = append(names, name)
+	}
+	return names, rows.Err()
+}
+
 // execer is a database or a transaction.
 type execer interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
@@ -100,6 +118,11 @@ func (s *Store) Put(ctx context.Context, r *provision.Record, limit int) error {
 		query = `INSERT INTO sandmount_holders VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`
 	}
 	write := func(db execer) error {
+		if r.Version == 0 && r.Settings.Provider != "" {
+			if _, err := db.ExecContext(ctx, `INSERT INTO sandmount_providers VALUES ($1) ON CONFLICT DO NOTHING`, r.Settings.Provider); err != nil {
+				return err
+			}
+		}
 		return swapped(db.ExecContext(ctx, query, h.Tenant, h.Kind.Name, h.Name, version, r.Occupies(), ID(r.Host), string(text)))
 	}
 

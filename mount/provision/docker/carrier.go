@@ -1,0 +1,122 @@
+package docker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/client"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+	"github.com/sandmount/sandmount/sandboxclient/via"
+)
+
+// Carrier implements provision.Provider.
+func (p *Provider) Carrier(id string) (sandboxclient.Carrier, error) {
+	shell := func(ctx context.Context) (io.ReadWriteCloser, error) { return p.shell(ctx, id) }
+	return &lazyCarrier{turn: semaphore.NewWeighted(1), dial: func(ctx context.Context) (sandboxclient.Carrier, error) {
+		return via.Dial(ctx, shell, via.Options{Root: workspacePath, Binary: p.cfg.Server})
+	}}, nil
+}
+
+// lazyCarrier makes its first connection when a request needs it.
+type lazyCarrier struct {
+	dial func(context.Context) (sandboxclient.Carrier, error)
+
+	turn    *semaphore.Weighted
+	carrier sandboxclient.Carrier
+	closed  bool
+}
+
+func (l *lazyCarrier) RoundTrip(req *http.Request) (*http.Response, error) {
+	carrier, err := l.connect(req.Context())
+	if err != nil {
+		if req.Body != nil {
+			req.Body.Close()
+		}
+		return nil, fmt.Errorf("%w: %w", sandboxclient.ErrNotSent, err)
+	}
+	return carrier.RoundTrip(req)
+}
+
+func (l *lazyCarrier) connect(ctx context.Context) (_ sandboxclient.Carrier, err error) {
+	if err := l.turn.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer l.turn.Release(1)
+	if l.closed {
+		return nil, net.ErrClosed
+	}
+	if l.carrier == nil {
+		l.carrier, err = l.dial(ctx)
+	}
+	return l.carrier, err
+}
+
+func (*lazyCarrier) Traits() sandboxclient.Traits { return sandboxclient.Traits{} }
+
+func (l *lazyCarrier) Close() error {
+	if err := l.turn.Acquire(context.Background(), 1); err != nil {
+		return err
+	}
+	defer l.turn.Release(1)
+	if l.closed = true; l.carrier == nil {
+		return nil
+	}
+	return l.carrier.Close()
+}
+
+// shell starts sh in a container.
+func (p *Provider) shell(ctx context.Context, container string) (io.ReadWriteCloser, error) {
+	exec, err := p.engine.ExecCreate(ctx, container, client.ExecCreateOptions{
+		Cmd: []string{"/bin/sh"}, WorkingDir: "/", AttachStdin: true, AttachStdout: true, AttachStderr: true,
+	})
+	if err != nil {
+		return nil, p.failure("run sh in the container", err)
+	}
+	attached, err := p.engine.ExecAttach(ctx, exec.ID, client.ExecAttachOptions{})
+	if err != nil {
+		return nil, p.failure("attach to the container", err)
+	}
+	stdout, demultiplexed := io.Pipe()
+	go func() {
+		var said complaint
+		_, err := stdcopy.StdCopy(demultiplexed, &said, attached.Reader)
+		if err == nil && len(said) > 0 {
+			err = errors.New(said.String())
+		}
+		demultiplexed.CloseWithError(err)
+	}()
+	return &stdio{stdout, attached.Conn}, nil
+}
+
+// stdio is the standard output and input of an exec.
+type stdio struct {
+	*io.PipeReader
+	conn net.Conn
+}
+
+func (s *stdio) Write(p []byte) (int, error) { return s.conn.Write(p) }
+func (s *stdio) Close() error                { return errors.Join(s.PipeReader.Close(), s.conn.Close()) }
+
+// complaint keeps the end of a program's standard error.
+type complaint []byte
+
+func (c *complaint) Write(p []byte) (int, error) {
+	const keep = 1 << 10
+	*c = append(*c, p...)
+	*c = (*c)[max(0, len(*c)-keep):]
+	return len(p), nil
+}
+
+// String gives the last line.
+func (c *complaint) String() string {
+	text := bytes.TrimSpace(*c)
+	return string(text[bytes.LastIndexByte(text, '\n')+1:])
+}

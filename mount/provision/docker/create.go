@@ -1,0 +1,129 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
+	"github.com/moby/moby/client"
+
+	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/sandboxclient/via"
+)
+
+const (
+	workspacePath = "/workspace"
+	// idle is the container's first process. A shell that waits also reaps orphans.
+	idle = `trap exit TERM; while :; do sleep 86400 & wait; done`
+	// makeFolders fails only for a name that the workspace's user has put to another use.
+	makeFolders = "mkdir -p /workspace/repo /workspace/skills /workspace/tmp /workspace/attachments /workspace/home 2>/dev/null\n"
+)
+
+// Prepare implements provision.Provider. It pulls the image if the engine lacks it.
+func (p *Provider) Prepare(ctx context.Context, spec provision.Spec) error {
+	if _, err := os.Stat(p.cfg.Server); err != nil {
+		return fmt.Errorf("server binary: %w", err)
+	}
+	image := cmp.Or(spec.Image, p.cfg.Image)
+	_, err := p.engine.ImageInspect(ctx, image)
+	if errdefs.IsNotFound(err) {
+		return p.pull(ctx, image, spec.Progress)
+	} else if err != nil {
+		return p.failure("find the image "+image, err)
+	}
+	return nil
+}
+
+// Create implements provision.Provider.
+func (p *Provider) Create(ctx context.Context, spec provision.Spec) (provision.Sandbox, error) {
+	if err := p.vacant(ctx, spec); err != nil {
+		return provision.Sandbox{}, err
+	}
+	var c container.InspectResponse
+	var ours bool
+	err := persist(ctx, func() (again bool, err error) {
+		_, refusal := p.engine.ContainerCreate(ctx, p.options(spec))
+		ours = refusal == nil
+		// Podman reports a name that is taken as an internal error.
+		if !ours && !errdefs.IsConflict(refusal) && !strings.Contains(refusal.Error(), "already in use") {
+			return false, p.failure("create the container", refusal)
+		}
+		if c, err = p.inspect(ctx, spec.Name); err != nil {
+			return errors.Is(err, provision.ErrNoSandbox), err // a name is taken before its container shows
+		}
+		if sandboxOf(spec.Name, c).Dead && c.State.Status != container.StateCreated && c.State.Status != "initialized" {
+			err := p.remove(ctx, c.ID)
+			return err == nil, cmp.Or(err, errors.New("the container exits as soon as it is made"))
+		}
+		return false, nil
+	})
+	if err != nil {
+		return provision.Sandbox{}, err
+	}
+	if err := p.start(ctx, c); err != nil {
+		if ours {
+			err = errors.Join(err, p.remove(context.WithoutCancel(ctx), c.ID))
+		}
+		return provision.Sandbox{}, err
+	}
+	return provision.Sandbox{ID: spec.Name, Instance: c.ID, Tag: c.Config.Labels[tagLabel]}, nil
+}
+
+func (p *Provider) options(spec provision.Spec) client.ContainerCreateOptions {
+	host := &container.HostConfig{
+		CapDrop:     []string{"MKNOD", "NET_RAW"},
+		SecurityOpt: []string{"no-new-privileges"},
+		Resources:   container.Resources{Memory: p.cfg.MemoryBytes, MemorySwap: p.cfg.MemoryBytes, NanoCPUs: int64(p.cfg.CPUs * 1e9)},
+	}
+	if spec.Network != provision.NetworkOpen {
+		host.NetworkMode = "none"
+	}
+	if spec.Drive != "" {
+		target := workspacePath
+		if spec.DriveMode == provision.DriveAttachments {
+			target += "/attachments"
+		}
+		host.Mounts = []mount.Mount{{Type: mount.TypeVolume, Source: spec.Drive, Target: target, VolumeOptions: &mount.VolumeOptions{NoCopy: true}}}
+	}
+	for _, path := range spec.ReadOnly {
+		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: path, Target: path, ReadOnly: true})
+	}
+	return client.ContainerCreateOptions{Name: spec.Name, HostConfig: host, Config: &container.Config{
+		Image:       cmp.Or(spec.Image, p.cfg.Image),
+		Entrypoint:  []string{"/bin/sh", "-c"},
+		Cmd:         []string{idle},
+		User:        "0:0",
+		Env:         []string{"HOME=" + workspacePath + "/home"},
+		Labels:      map[string]string{tagLabel: spec.Tag},
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+	}}
+}
+
+// start returns once the server runs: the first connection copies it in and starts it.
+func (p *Provider) start(ctx context.Context, c container.InspectResponse) error {
+	if !c.State.Running {
+		if _, err := p.engine.ContainerStart(ctx, c.ID, client.ContainerStartOptions{}); err != nil {
+			if now, _ := p.inspect(ctx, c.ID); now.State == nil || !now.State.Running { // else a racer started it
+				return p.failure("start the container", err)
+			}
+		}
+	}
+	first, err := via.Dial(ctx, func(ctx context.Context) (io.ReadWriteCloser, error) {
+		shell, err := p.shell(ctx, c.ID)
+		if err == nil {
+			_, _ = io.WriteString(shell, makeFolders) // if the shell has ended, the next read says why
+		}
+		return shell, err
+	}, via.Options{Root: workspacePath, Binary: p.cfg.Server})
+	if err != nil {
+		return fmt.Errorf("start the server in the container: %w", err)
+	}
+	return first.Close()
+}
