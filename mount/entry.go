@@ -37,7 +37,7 @@ type Entry struct {
 
 // The routes of the control socket. All below routeProxy goes on to the sandbox.
 const (
-	routeLink    = "/link"
+	routeStatus  = "/status"
 	routeFlush   = "/flush"
 	routeSync    = "/sync"
 	routeResume  = "/resume"
@@ -55,13 +55,13 @@ func (e *Entry) Log() string { return e.folder.path(logFile) }
 // Socket returns the path of the control socket, which serves [Config.Debug] over HTTP.
 func (e *Entry) Socket() string { return e.folder.path(socketFile) }
 
-// Link returns the state of the mount's link. It does not wait for the sandbox.
-func (e *Entry) Link(ctx context.Context) (Link, error) {
+// Status asks the mount's process how it is. It does not wait for the sandbox.
+func (e *Entry) Status(ctx context.Context) (Status, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTime, e.errSilent())
 	defer cancel()
-	var link Link
-	err := e.call(ctx, routeLink, &link)
-	return link, err
+	var status Status
+	err := e.call(ctx, routeStatus, &status)
+	return status, err
 }
 
 // Flush returns once the sandbox has all that was written to the mount.

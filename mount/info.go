@@ -65,6 +65,11 @@ type storedInfo struct {
 	BusyWait time.Duration `json:"busy_wait_ns"`
 }
 
+// Status is what a mount's process knows of itself.
+type Status struct {
+	Link Link `json:"link"`
+}
+
 // Link is a snapshot of the link to a sandbox, in the form that crosses
 // processes. The fields are those of [sandboxclient.LinkStatus].
 type Link struct {

@@ -3,11 +3,10 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
+	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 )
 
@@ -55,19 +54,19 @@ func addChoice(cmd *cobra.Command, value *string, name, usage string, choices ..
 // A sizeValue is a number of bytes, written as people write it.
 type sizeValue int64
 
-func (v *sizeValue) String() string { return strings.ReplaceAll(formatSize(int64(*v)), " ", "") }
+func (v *sizeValue) String() string { return formatSize(int64(*v)) }
 func (*sizeValue) Type() string     { return "size" }
 
 func (v *sizeValue) Set(s string) error {
-	n, err := humanize.ParseBytes(s)
-	if err != nil || n == 0 || n > math.MaxInt64 {
+	n, err := units.RAMInBytes(s)
+	if err != nil || n <= 0 {
 		return errors.New("give a size above zero, such as 512MiB or 2GiB")
 	}
 	*v = sizeValue(n)
 	return nil
 }
 
-func formatSize(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+func formatSize(n int64) string { return units.BytesSize(float64(n)) }
 
 // firstGiven returns the first of the flags that is on the command line, or "".
 func firstGiven(cmd *cobra.Command, names ...string) string {

@@ -28,7 +28,7 @@ func (a *app) provisioner(ctx context.Context) (*provision.Core, error) {
 		return nil, err
 	}
 	config := provision.Config{
-		DefaultProvider: "local", Secret: os.Getenv("SANDMOUNT_SECRET"),
+		Providers: a.providers(), DefaultProvider: "local", Secret: os.Getenv("SANDMOUNT_SECRET"),
 		Guard: workspace.Guard(gitbridge.Options{Env: os.Environ()}), Logger: a.logger,
 	}
 	if text := strings.TrimSpace(os.Getenv("SANDMOUNT_MAX_SANDBOXES")); text != "" {
@@ -37,9 +37,6 @@ func (a *app) provisioner(ctx context.Context) (*provision.Core, error) {
 			return nil, fmt.Errorf("SANDMOUNT_MAX_SANDBOXES is %q; set it to a whole number, or unset it", text)
 		}
 		config.Quota = provision.MaxSandboxes(limit)
-	}
-	if config.Providers, err = a.providers(home); err != nil {
-		return nil, err
 	}
 	store, err := openStore(ctx, home)
 	if err != nil {
@@ -64,24 +61,4 @@ func openStore(ctx context.Context, home string) (closingStore, error) {
 	}
 	// The value is not shown: it may hold a password.
 	return nil, fmt.Errorf("SANDMOUNT_STORE is not a postgres:// URL; unset it to use the store in %s", home)
-}
-
-func (a *app) providers(home string) (map[string]provision.Provider, error) {
-	return map[string]provision.Provider{}, nil
-}
-
-// serverBinary returns the program that is copied into sandboxes on other machines.
-func serverBinary() (string, error) {
-	if path := os.Getenv("SANDMOUNT_SERVER_BIN"); path != "" {
-		return absolute(path), nil
-	}
-	return executable()
-}
-
-func executable() (string, error) {
-	path, err := os.Executable()
-	if err != nil {
-		return "", fmt.Errorf("find this program: %w", err)
-	}
-	return path, nil
 }

@@ -71,11 +71,11 @@ machine, and publishes the repository in it with credentials that never enter it
 
 	addGroup(root, groupGit)
 
-	addGroup(root, groupSandbox)
+	addGroup(root, groupSandbox, a.ensureCommand(), a.listCommand(), a.stopCommand(), a.rmCommand(), a.gcCommand(), a.serveCommand())
 
 	addGroup(root, groupAgent, a.fsCommand(), a.mcpCommand(), a.activityCommand())
 
-	addGroup(root, "", a.relayCommand())
+	addGroup(root, "", a.relayCommand(), manCommand())
 	return root
 }
 

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/docker/go-units"
+	"github.com/spf13/cobra"
+
+	"github.com/sandmount/sandmount/internal/termtext"
+	"github.com/sandmount/sandmount/mount"
+	"github.com/sandmount/sandmount/mount/provision"
+)
+
+func (a *app) listCommand() *cobra.Command {
+	var tenant string
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List sessions, environments and attached mounts",
+		Long: `List shows each session and environment with its provider, its state, where it is
+mounted, when it was last ensured, and the storage that it was last seen to use.
+It starts nothing. Mounts of attached sandboxes follow.`,
+		Example: `  sandmount list
+  sandmount list --json | jq -r '.[] | select(.state == "running") | .session'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			rows, err := a.list(cmd.Context(), tenant)
+			if err != nil {
+				return err
+			}
+			return a.report(rows, func(out *console) { a.printList(out, rows) })
+		},
+	}
+	addName(cmd, &tenant, "tenant", "list only what the tenant of this `NAME` has")
+	return cmd
+}
+
+type listRow struct {
+	names
+	Provider string `json:"provider,omitempty"`
+	State    string `json:"state"`
+	Sandbox  string `json:"sandbox,omitempty"`
+	Instance string `json:"instance,omitempty"`
+	// Mounts are live, and DeadMounts have lost their process.
+	Mounts       []string  `json:"mounts"`
+	DeadMounts   []string  `json:"dead_mounts,omitempty"`
+	LastUsed     time.Time `json:"last_used,omitzero"`
+	StorageBytes int64     `json:"storage_bytes,omitempty"`
+	MeasuredAt   time.Time `json:"storage_measured_at,omitzero"`
+
+	source mount.Source
+}
+
+func (r *listRow) addMount(e *mount.Entry) {
+	if e.State == mount.Live {
+		r.Mounts = append(r.Mounts, e.Dir)
+	} else {
+		r.DeadMounts = append(r.DeadMounts, e.Dir)
+	}
+}
+
+func (a *app) list(ctx context.Context, tenant string) ([]listRow, error) {
+	core, err := a.provisioner(ctx)
+	if err != nil {
+		return nil, err
+	}
+	statuses, err := core.List(ctx, provision.ListOptions{Tenant: tenant, Probe: true, MaxStorageAge: time.Minute})
+	if err != nil {
+		return nil, err
+	}
+	mounts, err := a.mounts(func(e *mount.Entry) bool { return e.State != mount.Unmounted })
+	if err != nil {
+		return nil, err
+	}
+	rows, index := []listRow{}, map[provision.Holder]int{}
+	for _, s := range statuses {
+		source := mount.Source{Holder: s.Record.Holder, Host: s.Record.Host}
+		index[source.Holder] = len(rows)
+		rows = append(rows, listRow{
+			source: source, names: namesOf(source), Provider: s.Owner.Settings.Provider, State: string(s.State),
+			Sandbox: s.Owner.SandboxID, Instance: s.Owner.Instance, Mounts: []string{},
+			LastUsed: s.Record.LastActiveAt, StorageBytes: s.Owner.StorageBytes, MeasuredAt: s.Owner.StorageMeasuredAt,
+		})
+	}
+	for _, e := range mounts {
+		i, listed := index[e.Source.Holder]
+		if !listed && tenant != "" && e.Source.Holder.Tenant != tenant {
+			continue
+		}
+		if !listed {
+			row := listRow{source: e.Source, names: namesOf(e.Source), State: "removed", Mounts: []string{}}
+			if e.Source.Attached() {
+				row.State = "attached"
+			}
+			i, rows = len(rows), append(rows, row)
+		}
+		rows[i].addMount(e)
+	}
+	return rows, nil
+}
+
+func (a *app) printList(out *console, rows []listRow) {
+	if len(rows) == 0 {
+		a.note("There are no sandboxes. `sandmount mount DIR --repo PATH` makes one.")
+		return
+	}
+	stream := out.stream()
+	defer stream.Close()
+	table := tabwriter.NewWriter(stream, 0, 0, 2, ' ', 0)
+	defer table.Flush()
+	fmt.Fprintln(table, "HOLDER\tPROVIDER\tSTATE\tMOUNT\tLAST USED\tSTORAGE")
+	for _, r := range rows {
+		holder, used, storage, mounts := r.source.String(), "", "", r.Mounts
+		if !r.source.Host.IsZero() {
+			holder += fmt.Sprintf(" in %q", r.Environment)
+		}
+		if !r.LastUsed.IsZero() {
+			used = ago(r.LastUsed)
+		}
+		if !r.MeasuredAt.IsZero() {
+			storage = formatSize(r.StorageBytes)
+		}
+		for _, dir := range r.DeadMounts {
+			mounts = append(mounts, dir+" (dead)")
+		}
+		cells := []string{holder, r.Provider, r.State, strings.Join(mounts, ", "), used, storage}
+		for i, cell := range cells {
+			cells[i] = cmp.Or(termtext.Line(cell), "-")
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+}
+
+func ago(t time.Time) string { return strings.ToLower(units.HumanDuration(time.Since(t))) + " ago" }

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandmount/sandmount/mount"
+	"github.com/sandmount/sandmount/mount/provision"
+)
+
+// An endCommand is stop or rm.
+type endCommand struct {
+	*app
+	verb   string
+	target *targetFlags
+	force  bool
+	// end returns the outcome.
+	end func(context.Context, *provision.Core, provision.Holder) (string, error)
+}
+
+func (a *app) stopCommand() *cobra.Command {
+	c := &endCommand{app: a, verb: "stop"}
+	c.end = func(ctx context.Context, core *provision.Core, h provision.Holder) (string, error) {
+		_, err := core.Stop(ctx, h, c.force)
+		return "stopped", err
+	}
+	return c.bind(&cobra.Command{
+		Use:   "stop",
+		Short: "End a sandbox, and keep its drive",
+		Long: `Stop ends a sandbox and all that runs in it. Its drive stays, and the next mount or
+ensure starts a sandbox on it. If the workspace is on no drive, stop refuses to
+destroy unpublished work. Stopping a session leaves its environment running.`,
+		Example: `  sandmount stop -C ~/ws
+  sandmount stop --session fix-parser`,
+	})
+}
+
+func (a *app) rmCommand() *cobra.Command {
+	c := &endCommand{app: a, verb: "remove"}
+	c.end = func(ctx context.Context, core *provision.Core, h provision.Holder) (string, error) {
+		if err := core.Remove(ctx, h, c.force); err != nil {
+			return "", err
+		}
+		past, err := a.mounts(func(e *mount.Entry) bool { return e.State == mount.Unmounted && shows(e, h) })
+		for _, e := range past {
+			err = errors.Join(err, e.Forget())
+		}
+		return "removed", err
+	}
+	return c.bind(&cobra.Command{
+		Use:   "rm",
+		Short: "Remove a sandbox and its drive",
+		Long: `Rm destroys a session or an environment, with its sandbox and its drive. It refuses
+if the repository has uncommitted or untracked files, stashes, or commits that
+were neither seeded nor pushed. It starts a stopped sandbox to look, and refuses
+if it cannot tell. Removing a session leaves its environment as it is.`,
+		Example: `  sandmount rm -C ~/ws
+  sandmount rm --session fix-parser --force`,
+	})
+}
+
+func (c *endCommand) bind(cmd *cobra.Command) *cobra.Command {
+	c.target = addTargetFlags(cmd)
+	cmd.Flags().BoolVar(&c.force, "force", false, "go ahead even if that destroys unpublished work")
+	cmd.Args = noArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) }
+	return cmd
+}
+
+func (c *endCommand) run(ctx context.Context) error {
+	source, err := c.locateHolder(c.target, c.verb)
+	if err != nil {
+		return err
+	}
+	core, err := c.provisioner(ctx)
+	if err != nil {
+		return err
+	}
+	mounts, err := c.liveMounts(source.Holder)
+	if err != nil {
+		return err
+	}
+	for _, e := range mounts {
+		c.settle(ctx, e)
+	}
+	outcome, err := c.end(ctx, core, source.Holder)
+	if errors.Is(err, provision.ErrVetoed) {
+		return fmt.Errorf("%w; publish the work first, or discard it with --force", err)
+	} else if err != nil {
+		return err
+	}
+	for _, e := range mounts {
+		c.note("%s is still mounted; `sandmount unmount` ends that.", e.Dir)
+	}
+	result := struct {
+		Outcome string `json:"outcome"`
+		names
+	}{outcome, namesOf(source)}
+	return c.report(result, func(out *console) { out.printf("%s: %s\n", source, outcome) })
+}
+
+// settle lets what is being written reach the sandbox while it still runs. No
+// such write has been acknowledged, and a sandbox that is stuck must be stoppable.
+func (c *endCommand) settle(ctx context.Context, e *mount.Entry) {
+	const patience = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if status, err := e.Status(ctx); err != nil || status.Link.PendingWrites == 0 {
+		return
+	}
+	if err := e.Flush(ctx); err != nil {
+		c.warn("writes to %s have not reached the sandbox: %v", e.Dir, err)
+	}
+}
