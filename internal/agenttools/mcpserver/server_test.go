@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -18,14 +20,29 @@ import (
 	"github.com/sandmount/sandmount/internal/harness"
 	"github.com/sandmount/sandmount/internal/server"
 	"github.com/sandmount/sandmount/internal/server/servertest"
+	"github.com/sandmount/sandmount/internal/wire"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
 // agent is the SDK's client, joined by pipes to a server on a real sandbox server.
 type agent struct {
 	*mcp.ClientSession
-	t    *testing.T
-	root string
+	t       *testing.T
+	root    string
+	batches atomic.Int64
+}
+
+// counter counts the requests that carry operations.
+type counter struct {
+	sandboxclient.Carrier
+	batches *atomic.Int64
+}
+
+func (c counter) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Path == wire.RouteBatch {
+		c.batches.Add(1)
+	}
+	return c.Carrier.RoundTrip(req)
 }
 
 type args = map[string]any
@@ -34,7 +51,7 @@ func newAgent(t *testing.T) *agent {
 	t.Helper()
 	a := &agent{t: t, root: t.TempDir()}
 	config := server.Config{Root: a.root, Tools: agenttools.NewExecutor(a.root).Call}
-	sandbox := servertest.Connect(t, servertest.Serve(t, config), sandboxclient.Options{})
+	sandbox := servertest.Connect(t, counter{servertest.Serve(t, config), &a.batches}, sandboxclient.Options{})
 	harness.Check(t, os.Mkdir(a.root+"/repo", 0o755))
 
 	serverIn, clientOut := io.Pipe()
@@ -106,6 +123,22 @@ func TestEveryTool(t *testing.T) {
 	a.want("bash", args{"command": "echo 1; echo 2 >&2; wc -l <src/a.go; cat; pwd"}, "1\n2\n2\n/workspace/repo\n")
 	a.want("delete", args{"path": "src/a.go"}, "Deleted /workspace/repo/src/a.go")
 	a.want("delete", args{"path": "src/a.go"}, "Nothing to delete at /workspace/repo/src/a.go")
+}
+
+func TestEachFileToolIsOneRequest(t *testing.T) {
+	a := newAgent(t)
+	for i := range 50 {
+		harness.WriteFile(t, fmt.Sprintf("%s/repo/%d/f", a.root, i), "text")
+	}
+	for tool, arguments := range map[string]args{
+		"ls": {}, "glob": {"pattern": "**"}, "grep": {"pattern": "t"}, "read_file": {"path": "0/f"}, "delete": {"path": "1/f"},
+		"write_file": {"path": "a/b/c", "content": ""}, "edit_file": {"path": "2/f", "old": "x", "new": "s"},
+	} {
+		before := a.batches.Load()
+		if got := a.call(tool, arguments); strings.HasPrefix(got, "FAILED") || a.batches.Load() != before+1 {
+			t.Errorf("%s took %d requests, and gave %q", tool, a.batches.Load()-before, got)
+		}
+	}
 }
 
 func TestFilesThatAreNotPlainText(t *testing.T) {
