@@ -88,6 +88,7 @@ func TestRepeatedSignalIsSentOnce(t *testing.T) {
 }
 
 func TestInputArrivesInAnyOrder(t *testing.T) {
+	harness.SeedRapid(t)
 	rapid.Check(t, func(t *rapid.T) {
 		chunks := rapid.SliceOfN(rapid.SliceOfN(rapid.Byte(), 1, 4), 0, wire.MaxInputInFlight-1).Draw(t, "chunks")
 		chunks = append(chunks, rapid.SliceOfN(rapid.Byte(), 0, 2).Draw(t, "last"))
