@@ -74,8 +74,9 @@ func (c *Client) Close() error {
 	c.end(errClosed)
 	c.queue.close()
 	c.workers.Wait()
-	if s, up := c.link.current(); up {
-		// The lease would end the session too, so this need not succeed.
+	if s, up := c.link.current(); up && !c.idle() {
+		// The lease would end the session too, so this need not succeed, and is not
+		// worth restarting a sandbox for.
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second+4*c.link.roundTrip())
 		defer cancel()
 		_ = c.probe(ctx, s, &request{route: wire.RouteBye})

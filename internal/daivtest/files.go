@@ -214,11 +214,11 @@ func (s *session) delete(req *fileRequest) (fields, error) {
 
 // find returns the start of a find command that skips what the search should.
 func (req *fileRequest) find() string {
-	command := `find "$p" -type d ! -path "$p" \( -false`
+	var tests []string
 	for _, name := range append(strings.Fields(pruned), req.Exclude...) {
-		command += " -o -name " + quote(name)
+		tests = append(tests, "-name "+quote(name))
 	}
-	return command + ` \) -prune -o `
+	return `find "$p" -type d ! -path "$p" \( ` + strings.Join(tests, " -o ") + ` \) -prune -o `
 }
 
 func (s *session) grep(req *fileRequest) (fields, error) {

@@ -1,0 +1,63 @@
+package sandboxclient_test
+
+import (
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/server"
+	"github.com/sandmount/sandmount/internal/server/servertest"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+type countedPolls struct {
+	sandboxclient.Carrier
+	requests atomic.Int32
+}
+
+func (*countedPolls) Traits() sandboxclient.Traits { return sandboxclient.Traits{Polled: true} }
+
+func (c *countedPolls) RoundTrip(req *http.Request) (*http.Response, error) {
+	c.requests.Add(1)
+	return c.Carrier.RoundTrip(req)
+}
+
+// On daiv, any request would restart a container that has been stopped.
+func TestIdlePolledClientIsSilent(t *testing.T) {
+	t.Parallel()
+	carrier := &countedPolls{Carrier: servertest.Serve(t, server.Config{Root: t.TempDir()})}
+	// With this timeout, both a ping and a poll are due each second.
+	client := servertest.Connect(t, carrier, sandboxclient.Options{IOTimeout: 4 * time.Second})
+	var current atomic.Bool
+	go func() {
+		_ = client.Watch(t.Context(), func(changes *sandboxclient.Changes) { current.Store(!changes.Behind) })
+	}()
+	awaitWatcher := func(want bool) {
+		t.Helper()
+		harness.Eventually(t, func() error {
+			if current.Load() != want {
+				return errors.New("the watcher has not been told")
+			}
+			return nil
+		})
+	}
+	awaitWatcher(true)
+	client.PassIdleTime()
+	awaitWatcher(false)
+
+	_, err := client.Stat(t.Context(), "")
+	harness.Check(t, err)
+	awaitWatcher(true)
+
+	client.PassIdleTime()
+	awaitWatcher(false)
+	before := carrier.requests.Load()
+	time.Sleep(1500 * time.Millisecond)
+	harness.Check(t, client.Close())
+	if got := carrier.requests.Load() - before; got != 0 {
+		t.Errorf("an idle client made %d requests", got)
+	}
+}
