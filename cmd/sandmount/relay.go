@@ -57,7 +57,7 @@ func newRelay(root string) (*relay.Relay, error) {
 	}
 	return relay.New(relay.Config{
 		Root:    root,
-		Serve:   []string{self, "serve", "--root", root, "--listen-fd", "3", "--init"},
+		Serve:   []string{self, "serve", "--root", root, "--listen-fd", "3", "--init", "--exit-idle", "10m"},
 		Folders: append(folders, filepath.Join("/dev/shm", private)),
 	})
 }

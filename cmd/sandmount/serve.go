@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -34,6 +35,7 @@ type serveCommand struct {
 	certFile, keyFile    string
 	maxWatches           int
 	init                 bool
+	exitIdle             time.Duration
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -61,7 +63,8 @@ than loopback needs TLS. A unix socket admits only its owner, and needs no token
 	flags.IntVar(&c.maxWatches, "max-watches", server.DefaultMaxWatches, "watch at most `N` directories with inotify, and poll the rest")
 	flags.IntVar(&c.listenFD, "listen-fd", 0, "accept on this inherited descriptor")
 	flags.BoolVar(&c.init, "init", false, "reap orphaned processes")
-	flags.Lookup("listen-fd").Hidden, flags.Lookup("init").Hidden = true, true
+	flags.DurationVar(&c.exitIdle, "exit-idle", 0, "exit after this long with no client and no child process")
+	flags.Lookup("listen-fd").Hidden, flags.Lookup("init").Hidden, flags.Lookup("exit-idle").Hidden = true, true, true
 	complete(cmd, "root", completeDirs)
 	cmd.MarkFlagsMutuallyExclusive("listen", "socket", "listen-fd")
 	cmd.MarkFlagsMutuallyExclusive("socket", "tls-cert")
@@ -110,7 +113,13 @@ func (c *serveCommand) run(ctx context.Context) error {
 			return err
 		}
 	}
-	served := make(chan error, 1)
+	served := make(chan error, 2)
+	if c.exitIdle > 0 {
+		go func() {
+			s.AwaitIdle(ctx, c.exitIdle)
+			served <- nil
+		}()
+	}
 	go func() { served <- s.Serve(listener) }()
 	select {
 	case err := <-served:

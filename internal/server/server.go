@@ -64,6 +64,8 @@ type Server struct {
 
 	mu       sync.Mutex
 	sessions map[string]*session
+	// visited says that there has been a session since AwaitIdle last looked.
+	visited bool
 }
 
 // New returns a server, which Close must end.

@@ -88,7 +88,7 @@ func (s *Server) openSession(hello *wire.Hello) (*session, error) {
 			s.endSession(ss)
 		}
 	})
-	s.sessions[ss.id] = ss
+	s.sessions[ss.id], s.visited = ss, true
 	return ss, nil
 }
 
