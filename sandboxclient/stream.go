@@ -112,7 +112,7 @@ func (s *streamCarrier) connection(ctx context.Context, bulk bool) (*http.Client
 		lane = &s.bulk
 	}
 	if *lane == nil || (*lane).spent() {
-		*lane = s.dial()
+		*lane = s.dial(*lane)
 	}
 	d := *lane
 	s.mu.Unlock()
@@ -124,10 +124,13 @@ func (s *streamCarrier) connection(ctx context.Context, bulk bool) (*http.Client
 	}
 }
 
-func (s *streamCarrier) dial() *streamDial {
+func (s *streamCarrier) dial(spent *streamDial) *streamDial {
 	d := &streamDial{done: make(chan struct{})}
 	go func() {
 		defer close(d.done)
+		if spent != nil && spent.conn != nil {
+			_ = spent.conn.Close()
+		}
 		d.conn, d.err = s.transport.NewClientConn(s.ctx, "http", "sandbox:80")
 		d.at = time.Now()
 	}()
@@ -141,7 +144,8 @@ func (d *streamDial) spent() bool {
 		if d.err != nil {
 			return time.Since(d.at) >= redialPause
 		}
-		return d.conn.Err() != nil
+		// A server that has said that it will close a connection takes no more on it.
+		return d.conn.Err() != nil || d.conn.Available() == 0 && d.conn.InFlight() == 0
 	default:
 		return false
 	}

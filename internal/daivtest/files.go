@@ -1,10 +1,12 @@
 package daivtest
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -68,12 +70,9 @@ func (s *Server) file(req *http.Request) (any, error) {
 	if !known {
 		return nil, refusal{http.StatusNotFound, "Not Found"}
 	}
-	body := &fileRequest{Limit: 2000, Mode: 0o644}
-	if err := decode(req, body, append(route.required, "path")...); err != nil {
+	body, err := decodeFileRequest(req, append(route.required, "path"))
+	if err != nil {
 		return nil, err
-	}
-	if body.Offset < 0 || body.Limit < 1 {
-		return nil, invalid("offset", "Input is out of range")
 	}
 	failure := func(code fileError) fields {
 		return fields{"error": fields{"code": code, "message": fmt.Sprintf("%s: %s", code, body.Path)}}
@@ -91,6 +90,31 @@ func (s *Server) file(req *http.Request) (any, error) {
 		reply["error"] = nil
 		return reply, nil
 	})
+}
+
+// decodeFileRequest keeps a file's content away from the JSON scanner, which
+// under the race detector would take many seconds over the server binary.
+func decodeFileRequest(req *http.Request, required []string) (*fileRequest, error) {
+	text, err := io.ReadAll(req.Body)
+	if err != nil {
+		return nil, err
+	}
+	var content []byte
+	if before, rest, found := bytes.Cut(text, []byte(`"content":"`)); found {
+		content, rest, _ = bytes.Cut(rest, []byte(`"`))
+		text = slices.Concat(before, []byte(`"content":""`), rest)
+	}
+	body := &fileRequest{Limit: 2000, Mode: 0o644}
+	if err := decodeBody(text, body, required...); err != nil {
+		return nil, err
+	}
+	if body.Content, err = base64.StdEncoding.AppendDecode(body.Content, content); err != nil {
+		return nil, invalid("content", "Base64 decoding error")
+	}
+	if body.Offset < 0 || body.Limit < 1 {
+		return nil, invalid("offset", "Input is out of range")
+	}
+	return body, nil
 }
 
 func validPath(name string, takesRoot bool) bool {

@@ -192,6 +192,10 @@ func decode(req *http.Request, into any, required ...string) error {
 	if err != nil {
 		return err
 	}
+	return decodeBody(body, into, required...)
+}
+
+func decodeBody(body []byte, into any, required ...string) error {
 	var fields map[string]json.RawMessage
 	if json.Unmarshal(body, &fields) != nil || json.Unmarshal(body, into) != nil {
 		return invalid("", "JSON decode error")
