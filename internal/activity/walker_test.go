@@ -6,11 +6,15 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/server"
 	"github.com/sandmount/sandmount/internal/server/servertest"
+	"github.com/sandmount/sandmount/sandboxclient"
 )
 
 func TestHalfWrittenLineWaitsForItsEnd(t *testing.T) {
@@ -99,6 +103,50 @@ func TestPipe(t *testing.T) {
 	source, err := OpenFiles([]string{"-", "-"}, iotest.DataErrReader(iotest.HalfReader(strings.NewReader(bash(repo, 1)))))
 	harness.Check(t, err)
 	wantEvents(t, start(t, source, "/workspace").end(), bashed(1), totals(1, 0, 0, 0))
+}
+
+func TestFollowOutlastsAnOutage(t *testing.T) {
+	root, socket := t.TempDir(), servertest.Socket(t)
+	first := servertest.ServeAt(t, socket, server.Config{Root: root})
+	source := OpenSandbox(servertest.Connect(t, sandboxclient.Unix(socket), sandboxclient.Options{IOTimeout: time.Second}))
+	defer source.Close()
+	path := root + "/" + TranscriptDir + "/s1.jsonl"
+	harness.WriteFile(t, path, bash(root, 1))
+
+	ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
+	defer cancel()
+	// The server comes back only once a listing has given up on it.
+	restarts := failing{source, sync.OnceFunc(func() { servertest.ServeAt(t, socket, server.Config{Root: root}) })}
+	var seconds []int
+	harness.Check(t, Scan(ctx, restarts, Options{Scope: Scope(root), Follow: true}, func(e Event) error {
+		if call, ok := e.(Tool); ok {
+			if seconds = append(seconds, call.Time.Second()); len(seconds) > 1 {
+				cancel()
+				return nil
+			}
+			harness.Check(t, first.Close())
+			appendTo(t, path, bash(root, 2))
+			source.changed <- struct{}{} // as if announced just before the end
+		}
+		return nil
+	}))
+	if !slices.Equal(seconds, []int{1, 2}) {
+		t.Errorf("got the calls of seconds %v", seconds)
+	}
+}
+
+// failing tells of each listing that fails.
+type failing struct {
+	Source
+	failed func()
+}
+
+func (f failing) list(ctx context.Context) ([]file, error) {
+	files, err := f.Source.list(ctx)
+	if err != nil {
+		f.failed()
+	}
+	return files, err
 }
 
 func TestFollowWakesOnTheChangeStream(t *testing.T) {

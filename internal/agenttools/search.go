@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"regexp"
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
@@ -117,7 +116,7 @@ func (w *workspace) grep(ctx context.Context, args GrepArgs) (*Found[Match], err
 
 // A search is one grep's state.
 type search struct {
-	pattern *regexp.Regexp
+	pattern *matcher
 	glob    string
 	page    *pager[Match]
 	buffer  []byte
@@ -131,9 +130,9 @@ func newSearch(args GrepArgs) (*search, error) {
 	if len(args.Pattern) > maxPattern {
 		return nil, wire.Errorf(wire.CodeInvalidPattern, "the pattern is past the limit of %d bytes", maxPattern)
 	}
-	pattern, err := regexp.Compile(args.Pattern)
+	pattern, err := newMatcher(args.Pattern)
 	if err == nil && args.IgnoreCase {
-		pattern, err = regexp.Compile("(?i)" + args.Pattern)
+		pattern, err = newMatcher("(?i)" + args.Pattern)
 	}
 	if err != nil {
 		return nil, wire.Errorf(wire.CodeInvalidPattern, "%v", err)
@@ -167,7 +166,7 @@ func (s *search) file(ctx context.Context, dir *os.Root, name, shown string) err
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if !s.pattern.Match(lines.Bytes()) {
+		if !s.pattern.matches(lines.Bytes()) {
 			continue
 		}
 		if err := s.page.add(func() Match { return Match{shown, number, s.excerpt(lines.Bytes())} }); err != nil {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"pgregory.net/rapid"
+
 	"github.com/sandmount/sandmount/internal/harness"
 	"github.com/sandmount/sandmount/internal/wire"
 )
@@ -97,6 +99,33 @@ func TestGrep(t *testing.T) {
 			t.Errorf("%+v: got %v", args, err)
 		}
 	}
+}
+
+func TestCluesNeverChangeWhatMatches(t *testing.T) {
+	text := []string{"a", "b", "ab", "K", "k", "\u212a", "s", "ſ", "é", "É", "\uFFFD"}
+	atoms := rapid.SampledFrom(append([]string{".", "[ab]", "[Kk]", "^", `\b`, ""}, text...))
+	var expression func(t *rapid.T, depth int) string
+	expression = func(t *rapid.T, depth int) string {
+		if depth == 0 {
+			return atoms.Draw(t, "atom")
+		}
+		form := rapid.SampledFrom([]string{"%s%s", "%s|%s", "(%s)+%s", "(%s)?%s", "%s(%s)*", "(?i:%s)%s", "(%s){0,2}%s", "(?i)%s%s"}).Draw(t, "form")
+		return fmt.Sprintf(form, expression(t, depth-1), expression(t, rapid.IntRange(0, depth-1).Draw(t, "depth")))
+	}
+	text = append(text, "A", "S", "\xff", "")
+	harness.SeedRapid(t)
+	rapid.Check(t, func(t *rapid.T) {
+		m, err := newMatcher(expression(t, rapid.IntRange(1, 3).Draw(t, "depth")))
+		if err != nil {
+			t.Fatal(err)
+		}
+		n := len(text)
+		for i := range n * n * n {
+			if line := []byte(text[i%n] + text[i/n%n] + text[i/n/n]); m.matches(line) != m.Match(line) {
+				t.Fatalf("%s on %q", m, line)
+			}
+		}
+	})
 }
 
 func TestGrepCutsALongLineAroundTheMatch(t *testing.T) {

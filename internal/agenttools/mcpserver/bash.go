@@ -3,6 +3,7 @@ package mcpserver
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -25,6 +26,13 @@ cd repo || echo "The command runs in $PWD instead."
 command -v bash >/dev/null && exec bash -o pipefail -c -- "$1"
 exec sh -c -- "$1"`
 
+// sweeper kills the processes that have $1 in their environment. The timeout
+// kills a command's session, which a daemon has left.
+const sweeper = `for file in $(grep -lsF -- "$1" /proc/[0-9]*/environ); do
+	pid=${file#/proc/}
+	kill -KILL "${pid%/environ}"
+done`
+
 type bashArgs struct {
 	Command string `json:"command" jsonschema:"The command, in bash syntax."`
 	Timeout int    `json:"timeout,omitempty" jsonschema:"Seconds after which the command and all that it started are killed. By default 120, at most 3600."`
@@ -39,9 +47,10 @@ func (t *tools) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, e
 	}
 
 	seconds := cmp.Or(args.Timeout, defaultTimeout)
-	out := t.newOutput(ctx)
+	out, mark := t.newOutput(ctx), "SANDMOUNT_CALL="+rand.Text()
 	code, err := t.sandbox.Run(ctx, sandboxclient.Command{
 		Args:    []string{"sh", "-c", launcher, "sh", args.Command},
+		Env:     []string{mark},
 		Stdout:  out,
 		Timeout: time.Duration(seconds) * time.Second,
 	})
@@ -49,6 +58,8 @@ func (t *tools) bash(ctx context.Context, args bashArgs) (*mcp.CallToolResult, e
 	printed := out.finish()
 	switch {
 	case errors.Is(err, sandboxclient.ErrCommandTimeout):
+		// The timeout is what the agent has to hear of, even if this fails.
+		_, _ = t.sandbox.Run(ctx, sandboxclient.Command{Args: []string{"sh", "-c", sweeper, "sh", mark}, Timeout: time.Minute})
 		return failed(printed, fmt.Sprintf("error: the command timed out after %d s and was killed. "+
 			"Retry once with a longer timeout, or run it in the background with its output redirected.", seconds)), nil
 	case stopped:

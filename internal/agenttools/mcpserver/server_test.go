@@ -223,7 +223,7 @@ func TestTimeoutKillsAllThatTheCommandStarted(t *testing.T) {
 	a := newAgent(t)
 	// On a loaded machine the timeout may come before the command has started anything.
 	harness.Eventually(t, func() error {
-		got := a.want("bash", args{"command": stubborn, "timeout": 1}, "FAILED …timed out after 1 s and was killed…")
+		got := a.want("bash", args{"command": "setsid sleep 600 & echo $! >>pids; " + stubborn, "timeout": 1}, "FAILED …timed out after 1 s and was killed…")
 		if !t.Failed() && !strings.Contains(got, "begun") {
 			return errors.New("the output so far is missing")
 		}

@@ -21,6 +21,8 @@ import (
 // MaxCommand is the longest command. Linux takes no longer argument than 128 KiB.
 const MaxCommand = 128_000
 
+const maxNesting = 1000
+
 // Names of the rules that refuse what cannot be judged.
 const (
 	ruleUnparsable = "parse failure"
@@ -95,6 +97,10 @@ func (c *checker) script(text string) {
 	if !c.spend(len(text) + 1000) {
 		return
 	}
+	if tooDeep(text) {
+		c.refuse(unparsable("its brackets nest deeper than %d", maxNesting))
+		return
+	}
 	file, err := syntax.NewParser().Parse(strings.NewReader(text), "")
 	if err != nil {
 		c.refuse(unparsable("%v", err))
@@ -117,6 +123,22 @@ func (c *checker) script(text string) {
 		}
 		return c.refusal == nil
 	})
+}
+
+// tooDeep spares the parser, which takes kilobytes of stack for each level.
+func tooDeep(text string) bool {
+	depth := 0
+	for _, r := range text {
+		switch r {
+		case '(', '{':
+			if depth++; depth > maxNesting {
+				return true
+			}
+		case ')', '}':
+			depth = max(0, depth-1)
+		}
+	}
+	return false
 }
 
 // statement checks a simple command, whose input is stdin unless it has a here-document.

@@ -83,7 +83,7 @@ func TestWhatCannotBeJudgedIsRefused(t *testing.T) {
 	}
 	for _, command := range []string{
 		"", " \n", "# git push", `echo "open`, `if true; then`, `sh -c 'echo "'`, "ls\x00", strings.Repeat("x", MaxCommand+1),
-		`a='eval "$a"; eval "$a"'; eval "$a"`,
+		`a='eval "$a"; eval "$a"'; eval "$a"`, strings.Repeat("( ", 2*maxNesting) + "ls" + strings.Repeat(" )", 2*maxNesting),
 	} {
 		wantRule(t, Policy{}, command, ruleUnparsable)
 	}
@@ -100,8 +100,8 @@ func TestHarmlessCommandsPass(t *testing.T) {
 		"cat > f <<'EOF'\ngit push $(git push)\nEOF", "python - <<EOF\nprint('(')\nEOF", `echo "it's" | sh script.sh`,
 		`python -m pytest -m gitlab`, `python x.py -m gitlab`, `docker push x`, `npm config set a b`, `make clean`, `./gh-pages.sh`,
 		`"$PYTHON" x.py "$y"`, `$CC $FLAGS -c a.c`, `$PYTHON -c "print(1)"`, `eval "$(pyenv init -)"`, `x=1`, `[ -f push ]`, `for i in {1..99999999}; do echo $i; done`,
-		`echo {1..9999}{1..9999}`, `git ls-files | xargs git log --`, `find . -name '*.go' -exec gofmt -l {} +`, `env`, `timeout`, `trap - EXIT`,
-		`bash -c 'echo "$1"' _ push`, `watch -n 1 git status`, `ls | xargs -I{} sh -c 'wc -l {}'`,
+		`echo {1..9999}{1..9999}`, "echo " + strings.Repeat("{a,b}", 20_000), `git ls-files | xargs git log --`, `find . -name '*.go' -exec gofmt -l {} +`, `env`, `timeout`, `trap - EXIT`,
+		"sh <<'EOF'\necho \"\\$(git push)\"\nEOF", `bash -c 'echo "$1"' _ push`, `watch -n 1 git status`, `ls | xargs -I{} sh -c 'wc -l {}'`,
 	} {
 		if err := (Policy{}).Check(command); err != nil {
 			t.Errorf("%q: %v", command, err)

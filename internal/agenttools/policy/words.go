@@ -14,8 +14,12 @@ import (
 // letter to the parser, so it survives in the text of a nested script.
 const unknown = "\uE000"
 
-// maxValue is the longest value of a variable that is remembered.
-const maxValue = 1024
+// Past these, text is unknown.
+const (
+	maxValue  = 1024 // bytes in a variable
+	maxBraces = 8    // brace expansions in a word
+	maxFields = 64   // fields from a word
+)
 
 // computed reports whether a word may become another when the command runs.
 func computed(word string) bool {
@@ -27,11 +31,14 @@ func computed(word string) bool {
 func (c *checker) fields(words []*syntax.Word) []string {
 	var all []string
 	for _, word := range words {
+		if braces(word) > maxBraces {
+			all = append(all, unknown)
+			continue
+		}
 		config, simple := c.simplify(word)
-		const enough = 64 // of a brace expansion
 		count := 0
 		for field, err := range expand.FieldsSeq(config, simple) {
-			if count++; err != nil || count > enough || !c.spend(len(field)) {
+			if count++; err != nil || count > maxFields || !c.spend(len(field)) {
 				all = append(all, unknown)
 				break
 			}
@@ -39,6 +46,15 @@ func (c *checker) fields(words []*syntax.Word) []string {
 		}
 	}
 	return all
+}
+
+func braces(word *syntax.Word) (count int) {
+	for _, part := range word.Parts {
+		if literal, ok := part.(*syntax.Lit); ok {
+			count += strings.Count(literal.Value, "{")
+		}
+	}
+	return count
 }
 
 // text returns a word that the shell does not split.
@@ -136,6 +152,8 @@ func (c *checker) printed(stmt *syntax.Stmt) string {
 func (c *checker) hereText(stmt *syntax.Stmt) string {
 	for _, redirect := range stmt.Redirs {
 		switch {
+		case redirect.Hdoc != nil && (redirect.Word.Lit() == "" || strings.Contains(redirect.Word.Lit(), `\`)):
+			return redirect.Hdoc.Lit() // a quoted delimiter turns expansion off
 		case redirect.Hdoc != nil:
 			return c.text(redirect.Hdoc, expand.Document)
 		case redirect.Op == syntax.WordHdoc:
