@@ -83,11 +83,11 @@ func TestScanStartsAgainOnAnotherFileAndRepeatsNothing(t *testing.T) {
 	path := root + "/" + TranscriptDir + "/p/s1.jsonl"
 	padding := strings.Repeat("\n", 2*overlap)
 	for _, open := range []func() Source{func() Source { return local(t, path) }, func() Source { return OpenSandbox(client) }} {
-		harness.WriteFile(t, path, bash(repo, 1)+bash(repo, 2)+`{"half`)
+		harness.WriteFile(t, path, bash(repo, 1)+bash(repo, 2)+padding+`{"half`)
 		r := start(t, open(), "/workspace")
 		r.look()
 
-		harness.WriteFile(t, path, bash(repo, 3)) // shorter
+		harness.WriteFile(t, path, padding+bash(repo, 3)) // shorter
 		r.look()
 		harness.WriteFile(t, path, bash(repo, 4)+bash(repo, 3)+padding) // in place, and longer
 		r.look()
