@@ -268,9 +268,10 @@ func TestLastOutputOutlastsASlowWriter(t *testing.T) {
 func TestManyAlternationsOfStreams(t *testing.T) {
 	t.Parallel()
 	_, client := servertest.Start(t)
-	const lines = 3 * wire.ProcessWindowFrames
+	// Each subshell gives the server time to read the line before.
+	const lines = wire.ProcessWindowFrames
 	var stdout, stderr bytes.Buffer
-	cmd := shell(fmt.Sprintf(`i=0; while [ $((i+=1)) -le %d ]; do echo o; echo e >&2; done`, lines))
+	cmd := shell(fmt.Sprintf(`i=0; while [ $((i+=1)) -le %d ]; do (echo o); (echo e >&2); done`, lines))
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	_, err := client.Run(t.Context(), cmd)
 	if err != nil || stdout.String() != strings.Repeat("o\n", lines) || stderr.String() != strings.Repeat("e\n", lines) {

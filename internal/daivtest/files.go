@@ -95,7 +95,8 @@ func (s *Server) file(req *http.Request) (any, error) {
 // decodeFileRequest keeps a file's content away from the JSON scanner, which
 // under the race detector would take many seconds over the server binary.
 func decodeFileRequest(req *http.Request, required []string) (*fileRequest, error) {
-	text, err := io.ReadAll(req.Body)
+	text := make([]byte, max(req.ContentLength, 0))
+	_, err := io.ReadFull(req.Body, text)
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ const (
 	ProcessWindow = 8 << 20
 	// ProcessWindowFrames is how many alternations between stdout and stderr
 	// may go unacknowledged.
-	ProcessWindowFrames = 4096
+	ProcessWindowFrames = 1024
 	// MaxProcessChunk is the most input or output in one frame.
 	MaxProcessChunk = 1 << 20
 	// MaxInputInFlight is how many chunks of input may await a reply.

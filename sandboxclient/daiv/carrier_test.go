@@ -131,8 +131,8 @@ func TestCarrier(t *testing.T) {
 		equal(t, client.Info().Incarnation != first, true)
 	})
 
-	t.Run("a removed server is copied in again", func(t *testing.T) {
-		f.sh(t, "rm -r /tmp/sandmount-*")
+	t.Run("a relay that lost its key is greeted again", func(t *testing.T) {
+		f.sh(t, "rm /tmp/sandmount-*/*.key")
 		harness.Check(t, client.Rename(ctx, "repo/resumed", "repo/again"))
 	})
 

@@ -37,7 +37,7 @@ func ensure(t *testing.T, core *provision.Core, settings provision.Settings) (pr
 	return core.Ensure(t.Context(), provision.Request{Holder: provision.Session(provision.DefaultTenant, "s"), Settings: settings})
 }
 
-func TestSessionIsResumedReplacedAndRemoved(t *testing.T) {
+func TestSessionIsResumedAndRemoved(t *testing.T) {
 	core, fake, client := newCore(t, daivtest.Options{NoEgress: true}, harness.Binary(t))
 	first, err := ensure(t, core, provision.Settings{})
 	harness.Check(t, err)
@@ -49,12 +49,6 @@ func TestSessionIsResumedReplacedAndRemoved(t *testing.T) {
 	harness.Check(t, client.Stop(t.Context(), id))
 	if again, err := ensure(t, core, provision.Settings{}); err != nil || again.Outcome != provision.Resumed || again.Record.SandboxID != id {
 		t.Errorf("after daiv stopped it: %+v, %v", again, err)
-	}
-
-	harness.Check(t, client.Remove(t.Context(), id))
-	reaped, err := ensure(t, core, provision.Settings{Network: provision.NetworkNone})
-	if err != nil || reaped.Outcome != provision.Replaced || !strings.Contains(strings.Join(reaped.Warnings, ""), "was lost") {
-		t.Errorf("after daiv reaped it: %+v, %v", reaped, err)
 	}
 
 	harness.Check(t, core.Remove(t.Context(), first.Record.Holder, true))
@@ -89,5 +83,23 @@ func TestKillSparesWhatIsNotItsSession(t *testing.T) {
 	harness.Check(t, provider.Kill(t.Context(), "a-container-of-that-name", ""))
 	if err := provider.Kill(t.Context(), id, "another"); !errors.Is(err, provision.ErrReplaced) || fake.Log().Requests != before {
 		t.Errorf("got %v, after %d requests", err, fake.Log().Requests-before)
+	}
+}
+
+func TestReapedSessionIsGoneAndOthersAreConfined(t *testing.T) {
+	_, _, client := newCore(t, daivtest.Options{}, "")
+	provider, ctx := daiv.New(daiv.Config{Client: client}), t.Context()
+	id, err := client.Create(ctx, api.SessionSpec{Image: "debian"})
+	harness.Check(t, err)
+	sandbox, err := provider.Inspect(ctx, id)
+	harness.Check(t, err)
+	harness.Check(t, provider.Confine(ctx, sandbox, provision.NetworkNone))
+
+	harness.Check(t, client.Remove(ctx, id))
+	if _, err := provider.Inspect(ctx, id); !errors.Is(err, provision.ErrNoSandbox) {
+		t.Errorf("a reaped session gave %v", err)
+	}
+	if provider.Confine(ctx, sandbox, provision.NetworkNone) == nil {
+		t.Error("a policy was proven for a session that is gone")
 	}
 }
