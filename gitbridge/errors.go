@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sandmount/sandmount/gitbridge/internal/remote"
@@ -71,11 +72,18 @@ func errorf(code Code, format string, args ...any) error {
 	return &failure{termtext.Clean(err.Error()), []error{code, err}}
 }
 
+func messageNeeded() error {
+	return errorf(ErrMessageNeeded, "there are uncommitted changes; give a commit message with -m")
+}
+
 func malformed(what string) error {
 	return errorf(ErrGit, "the repository's git gave a malformed %s; check it with `git fsck`", what)
 }
 
-var errHoldsFiles = errors.New("holds files but is not a git repository")
+var (
+	errHoldsFiles = errors.New("holds files but is not a git repository")
+	errMoved      = errors.New("another git is changing the branch or the index")
+)
 
 // scriptError words the failure of a script.
 func (b *Bridge) scriptError(out script.Sections, exitCode int, stderr string) error {
@@ -91,7 +99,7 @@ func (b *Bridge) scriptError(out script.Sections, exitCode int, stderr string) e
 	case "no_path":
 		return errorf(ErrNotFound, "%q matches no file in the repository", detail)
 	case "unresolved":
-		return errorf(ErrConflict, "conflicts are unresolved in %s; resolve them and `git add` the files", nameList(out.List("unresolved")))
+		return errorf(ErrConflict, "conflicts are unresolved in %s; resolve them and `git add` the files", nameList(slices.Compact(out.List("unresolved"))))
 	case "unfinished":
 		return errorf(ErrConflict, "a git %s is in progress; finish it with `git %[1]s --continue`, or abort it", detail)
 	case "partial_merge":
@@ -101,7 +109,9 @@ func (b *Bridge) scriptError(out script.Sections, exitCode int, stderr string) e
 	case "locked":
 		return errorf(ErrBusy, "another git holds %s; try again, or remove that file if no git is running", detail)
 	case "moved":
-		return errorf(ErrBusy, "another git kept changing the branch or the index; try again when it has finished")
+		return errorf(ErrBusy, "%w; try again when it has finished", errMoved)
+	case "message_needed":
+		return messageNeeded()
 	}
 	if stderr == "" {
 		stderr = fmt.Sprintf("exit status %d", exitCode)

@@ -172,3 +172,16 @@ func (w *world) fails(err error, code Code, words ...string) {
 	}
 	w.mentions(err.Error(), words...)
 }
+
+// A mortalStore saves nothing once its process is dead.
+type mortalStore struct {
+	Store
+	dead *bool
+}
+
+func (s *mortalStore) Save(ctx context.Context, record []byte) error {
+	if *s.dead {
+		return errors.New("killed")
+	}
+	return s.Store.Save(ctx, record)
+}

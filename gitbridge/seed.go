@@ -66,15 +66,6 @@ func ResolveSource(source string) (string, error) {
 	return resolved, nil
 }
 
-// CheckSource reports, without a sandbox, what would keep Seed from finding the source or the ref.
-func CheckSource(ctx context.Context, seed SeedOptions, opts Options) error {
-	s, err := New(nil, opts).planSeed(ctx, seed)
-	if err == nil {
-		s.close()
-	}
-	return err
-}
-
 // Seed makes the repository, unless its directory already holds anything. The
 // directory appears whole or not at all, so a seed that was cut short can be
 // run again. Only one may run at a time in a workspace.

@@ -133,8 +133,6 @@ func TestFailedSeedLeavesNothing(t *testing.T) {
 		}
 		w.equal("workspace", w.user("ls -A ws"), "home")
 	}
-	w.fails(CheckSource(t.Context(), SeedOptions{Source: w.path("src"), Ref: "nope"}, w.options()), ErrNotFound)
-	w.ok(CheckSource(t.Context(), SeedOptions{Source: w.path("src")}, w.options()))
 }
 
 func TestSeedThatWasCutShortIsRedone(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"github.com/sandmount/sandmount/gitbridge/internal/usergit"
 )
 
-// The references that the bridge keeps in the repository. They spare transfers
-// and tell which work is safe elsewhere; no decision about a remote trusts them.
+// The references that the bridge keeps in the repository. They tell which work
+// is safe elsewhere and need not be sent, and have no say in where a push goes.
 const (
 	headsPrefix  = "refs/heads/"
 	originPrefix = "refs/remotes/origin/"

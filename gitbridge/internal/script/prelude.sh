@@ -77,6 +77,8 @@ copy_index() {
 	if [ -f "$gitdir/index" ]; then cp -p "$gitdir/index" "$1"; else in_index "$1" read-tree --empty; fi
 }
 
+merge_heads() { if [ -f "$gitdir/MERGE_HEAD" ]; then cat "$gitdir/MERGE_HEAD"; fi; }
+
 # operation names what git is in the middle of, if anything.
 operation() {
 	if [ -d "$gitdir/rebase-merge" ] || [ -e "$gitdir/rebase-apply/rebasing" ]; then echo rebase
@@ -100,4 +102,23 @@ dirty_submodules() {
 		fi
 		if [ -n "$work" ]; then printf '%s\0' "$path"; fi
 	done
+}
+
+# report_changes runs diff-tree on its arguments, and tells which of the paths a filter handles.
+report_changes() {
+	make_scratch
+	section changes
+	git diff-tree -r -z --raw --no-renames --ignore-submodules=none "$@" >"$scratch/changes"
+	cat "$scratch/changes"
+	section filters
+	# Every other entry is a path. \1 keeps a newline in one from counting.
+	tr '\n\0' '\1\n' <"$scratch/changes" | LC_ALL=C sed -n 'n;p' | tr '\1\n' '\n\0' | git check-attr -z --stdin filter
+}
+
+# report_commits counts a list of commits, and gives the first thousand whole.
+report_commits() {
+	section count
+	printf '%s' "$1" | grep -c '' || :
+	section commits
+	if [ -n "$1" ]; then echo "$1" | sed 1000q | git cat-file --batch; fi
 }

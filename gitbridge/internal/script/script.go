@@ -68,7 +68,7 @@ type Output struct {
 
 func (o *Output) Write(p []byte) (int, error) {
 	if len(o.data)+len(p) > maxOutput {
-		return 0, errors.New("git wrote more than 64 MiB; if there are very many untracked files, add them to .gitignore")
+		return 0, errors.New("git wrote more than 64 MiB; if a generated file or directory is to blame, add it to .gitignore")
 	}
 	o.data = append(o.data, p...)
 	return len(p), nil

@@ -1,0 +1,23 @@
+# After stage: compares its tree with the newest commit that the remote is known to have.
+# Variables: since (a ref; if empty, all that origin has), with_patch.
+if [ -n "$since" ]; then
+	[ -n "$(resolve "$since")" ] || fail no_ref
+	set -- "$since"
+else
+	set -- --glob='refs/remotes/origin/*' --glob='refs/sandmount/upstrea[m]'
+fi
+walk=
+if [ -n "$head" ]; then walk=$(git rev-list --boundary "$head" --not "$@" --); fi
+boundary_commits=$(echo "$walk" | sed -n 's/^-//p')
+if [ -z "$walk" ]; then
+	from=$head_tree
+elif [ -z "$boundary_commits" ]; then
+	from=$(empty_tree)
+else
+	from=$(git merge-base "$head" $boundary_commits)
+fi
+report_commits "$(echo "$walk" | sed '/^-/d')"
+section changes
+git diff-tree -r -z --raw --no-renames --ignore-submodules=none "$from" "$tree"
+section patch
+if [ -n "$with_patch" ]; then git diff-tree -r --patch --find-renames --ignore-submodules=none "$from" "$tree"; fi

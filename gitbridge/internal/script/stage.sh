@@ -1,0 +1,94 @@
+# Stages the working tree in scratch indexes, and writes the tree of a commit:
+#   before  the real index as it was
+#   after   the real index as it is to be
+#   staged  what is committed; it differs from after only when paths are named
+# With $preview, nothing is left in the repository and no hook runs. Otherwise,
+# if there is something to commit, the scratch directory stays for land.
+# With $lenient, conflicts are taken as they stand.
+# Variables: ignores, preview, lenient, message, name, email. Arguments: paths.
+enter
+if [ -n "$preview" ]; then
+	quarantine
+else
+	clear_dead_lock
+	for old in "$gitdir"/sandmount-*/; do
+		if [ -d "$old" ] && [ -n "$(find "$old" -prune -mtime +0 2>/dev/null)" ]; then rm -rf "$old"; fi
+	done
+	make_scratch
+fi
+add_ignores "$ignores"
+read_head
+emit ref "$ref"
+emit head "$head"
+if [ -n "$head" ]; then head_tree=$(git rev-parse "$head^{tree}"); else head_tree=$(empty_tree); fi
+merge_heads >"$scratch/merging"
+copy_index "$scratch/before"
+cp -p "$scratch/before" "$scratch/after"
+staged=$scratch/after
+
+if [ -z "$lenient" ]; then
+	if [ -n "$(in_index "$staged" ls-files --unmerged)" ]; then
+		section unresolved
+		in_index "$staged" diff-files --name-only -z --diff-filter=U
+		fail unresolved
+	fi
+	unfinished=$(operation)
+	case $unfinished in '' | merge) ;; *) fail unfinished "$unfinished" ;; esac
+	if [ -n "$unfinished" ] && [ $# -gt 0 ]; then fail partial_merge; fi
+fi
+
+if [ $# -eq 0 ]; then
+	in_index "$staged" add --all
+else
+	# git add refuses a path whose deletion is staged already; git commit does not.
+	for path; do
+		if [ -e "$path" ] || [ -L "$path" ] || [ -n "$(in_index "$staged" ls-files ":(literal)$path")" ]; then
+			printf ':(literal)%s\0' "$path"
+		elif [ -z "$(git ls-tree --name-only "$head_tree" ":(literal)$path")" ]; then
+			fail no_path "$path" >&3
+		fi
+	done 3>&1 >"$scratch/paths"
+	if [ -s "$scratch/paths" ]; then in_index "$staged" add --all --pathspec-file-nul --pathspec-from-file="$scratch/paths"; fi
+	staged=$scratch/staged
+	cp -p "$scratch/after" "$staged"
+	printf ':(exclude,literal)%s\0' "$@" | in_index "$staged" reset -q "$head_tree" --pathspec-file-nul --pathspec-from-file=-
+fi
+tree=$(in_index "$staged" write-tree)
+
+# A merge that HEAD already holds is one whose commit was cut short.
+merged=$(for id in $(cat "$scratch/merging"); do git merge-base --is-ancestor "$id" "$head" || echo "$id"; done)
+changed() { [ "$tree" != "$head_tree" ] || [ -n "$merged" ]; }
+
+if [ -z "$preview" ] && changed; then
+	[ -n "$message" ] || fail message_needed
+	text=$scratch/COMMIT_EDITMSG
+	printf '%s\n' "$message" | git stripspace >"$text"
+	hooked=
+	hook "$staged" pre-commit || { hook_output; fail hook pre-commit; }
+	hook "$staged" prepare-commit-msg "$text" message || { hook_output; fail hook prepare-commit-msg; }
+	hook "$staged" commit-msg "$text" || { hook_output; fail hook commit-msg; }
+	hook_output
+	if [ -n "$hooked" ]; then tree=$(in_index "$staged" write-tree); fi
+	section message
+	git stripspace <"$text"
+fi
+
+section submodules
+if [ -e .gitmodules ]; then dirty_submodules; fi
+if changed; then
+	emit tree "$tree"
+	emit merged "$merged"
+	report_changes "$head_tree" "$tree"
+	if [ -z "$preview" ]; then
+		emit scratch "$scratch"
+		scratch=
+	fi
+elif [ -z "$preview" ]; then
+	# The index may still lag: behind a reverted edit, or a commit that was cut short.
+	if [ -s "$scratch/merging" ] || [ "$(in_index "$scratch/before" write-tree)" != "$(in_index "$scratch/after" write-tree)" ]; then
+		lock_index
+		prepare_index
+		install_index
+		unlock_index
+	fi
+fi

@@ -1,0 +1,253 @@
+package gitbridge
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sandmount/sandmount/gitbridge/internal/objects"
+	"github.com/sandmount/sandmount/gitbridge/internal/remote"
+	"github.com/sandmount/sandmount/gitbridge/internal/script"
+)
+
+// outgoing is how the repository's HEAD stands to the remote.
+type outgoing struct {
+	// commits are the newest of the total that the remote lacks, and edges the ones that they build on.
+	commits []objects.Commit
+	total   int
+	edges   []string
+	changeSet
+	tipMessage string
+
+	// old is the remote's branch, and seen where the repository last saw it.
+	old, seen string
+	// forward is proved here. The other facts are the sandbox's word, and can only keep a push from happening.
+	forward, behind bool
+	// unknown is set if the repository has not seen enough of the remote to tell.
+	unknown bool
+	// inBase is set if HEAD adds nothing to the base.
+	inBase bool
+}
+
+// survey compares HEAD with the advertised branches. With hints, commits that
+// the remote had at the last fetch are taken to be there still.
+func (p *publication) survey(ctx context.Context, hints bool) (*outgoing, error) {
+	const mostTips = 500
+	o := &outgoing{old: p.heads[p.branch]}
+	if p.head == "" {
+		return o, nil
+	}
+	vars := script.Vars{
+		"head": p.head, "old": o.old, "base_tip": p.heads[p.base],
+		"branch_ref": p.tracking + p.branch, "base_ref": p.tracking + p.base, "hints": "",
+	}
+	if hints && len(p.heads) > 0 {
+		if vars["hints"] = p.tracking; p.tracking == originPrefix {
+			vars["hints"] += " " + upstreamRef
+		}
+	}
+	tips := slices.Sorted(maps.Values(p.heads))
+	out, err := p.bridge.run(ctx, call{scripts: []string{"outgoing"}, vars: vars, args: append(tips[:min(len(tips), mostTips)], o.old, p.heads[p.base])})
+	if err != nil {
+		return nil, err
+	}
+	if o.commits, o.total, err = parseCommits(out); err != nil {
+		return nil, err
+	}
+	if o.changeSet, err = parseChanges(out); err != nil {
+		return nil, err
+	}
+	ancestry, ancestryErr := objects.ParseCommits(out["ancestry"])
+	tip, tipErr := objects.ParseCommits(out["tip"])
+	if ancestryErr != nil || tipErr != nil || len(tip) != 1 {
+		return nil, malformed("list of commits")
+	}
+	o.tipMessage, o.edges, o.seen = tip[0].Message, out.Lines("edges"), out.Text("branch_seen")
+	o.forward, o.behind = o.old == "" || objects.Descends(ancestry, p.head, o.old), out.Has("behind")
+	o.inBase = out.Has("in_base") && p.heads[p.base] != ""
+	// With no commit in common, all of the history would be sent.
+	o.unknown = o.old != "" && !out.Has("old_known") || p.heads[p.base] != "" && !out.Has("base_known") && o.total > 0 && len(o.edges) == 0
+	return o, checkIDs(o.edges...)
+}
+
+// push brings the remote's branch up to HEAD, if there is anything to bring.
+func (p *publication) push(ctx context.Context) (*outgoing, error) {
+	const attempts = 3
+	hints := true
+	for attempt := 1; ; attempt++ {
+		out, err := p.catchUp(ctx, hints)
+		if err != nil {
+			return nil, err
+		}
+		if p.nothingToSend(out) {
+			if out.old == "" {
+				p.branch = ""
+				return out, p.remember(ctx, "")
+			}
+			return out, p.settle(ctx, out, out.old)
+		}
+		if err := p.vet(out, attempt == 1); err != nil {
+			return nil, err
+		}
+		if p.branch == "" {
+			p.nameBranch(ctx, out.tipMessage)
+		}
+		p.result.Commits = summarise(out.commits)
+		if p.opts.DryRun {
+			p.result.Outcome = Published
+			return out, nil
+		}
+		switch err = p.send(ctx, out); {
+		case err == nil:
+			p.result.Outcome = Published
+			return out, p.settle(ctx, out, p.head)
+		case isRemoteKind(err, remote.Incomplete) && hints:
+			// The remote has dropped history since the last fetch. Learn what it has instead.
+			hints, err = false, p.refresh(ctx)
+		case isRemoteKind(err, remote.Raced) && attempt < attempts:
+			err = p.connect(ctx)
+		default:
+			err = remoteError(ctx, p.pushURL, err)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// catchUp surveys, after any fetch or merge that it takes to get a fast-forward.
+func (p *publication) catchUp(ctx context.Context, hints bool) (*outgoing, error) {
+	out, err := p.survey(ctx, hints)
+	if err == nil && out.unknown && !p.opts.DryRun {
+		if err = p.refresh(ctx); err == nil {
+			out, err = p.survey(ctx, hints)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	behind := (out.behind || out.unknown && out.seen == p.head) && !p.pending()
+	switch {
+	case out.old == "" || out.forward:
+		return out, nil
+	case p.opts.Merge && p.opts.DryRun:
+		p.bridge.notify("%s has new commits, which would be merged.", p.branch)
+	case p.opts.Merge && !out.unknown:
+		if err := p.merge(ctx, out); err != nil {
+			return nil, err
+		}
+		if out, err = p.survey(ctx, hints); err == nil && !out.forward {
+			err = malformed("merge")
+		}
+		return out, err
+	case behind:
+		p.bridge.notify("%s is ahead of this repository; `sandmount publish --merge` brings its commits in.", p.branch)
+	default:
+		// The advice must work as it stands, so the branch is remembered.
+		again := "sandmount publish --merge"
+		if p.opts.Branch != "" {
+			again += " --branch " + p.branch
+		}
+		if p.opts.Remote != "" {
+			again += " --remote " + p.name()
+		}
+		return nil, errors.Join(errorf(ErrStale, "the branch %s at %s has commits that this repository lacks; run `%s`, or publish to another --branch",
+			p.branch, p.name(), again), p.remember(ctx, ""))
+	}
+	out.behind = behind
+	return out, nil
+}
+
+// refresh fetches the branch and the base, and then looks at the remote again.
+func (p *publication) refresh(ctx context.Context) error {
+	if _, err := p.fetch(ctx, p.pushURL, false, p.branch, p.base); err != nil {
+		return err
+	}
+	return p.connect(ctx)
+}
+
+func (p *publication) nothingToSend(out *outgoing) bool {
+	switch {
+	case p.pending():
+		return false
+	case out.old != "":
+		return out.old == p.head || out.behind && !out.forward
+	case p.opts.Branch != "":
+		return out.inBase // the user may want published commits under a second name
+	}
+	return out.total == 0
+}
+
+// vet refuses, or warns of, what the remote would not get whole.
+func (p *publication) vet(out *outgoing, warn bool) error {
+	if err := out.refusePointers(); err != nil && !p.opts.AllowPointers {
+		return err
+	}
+	var unsigned []string
+	for _, c := range out.commits {
+		if !c.Signed {
+			unsigned = append(unsigned, fmt.Sprintf("%.8s (%.50s)", c.ID, objects.Subject(c.Message)))
+		}
+	}
+	if warn && len(unsigned) > 0 && p.user.Signs() {
+		p.bridge.notify("You sign your commits, but %s: %s.", count(len(unsigned), "commit to be pushed is unsigned", "commits to be pushed are unsigned"), nameList(unsigned))
+	}
+	return nil
+}
+
+// send relays a pack of the outgoing commits from the repository to the remote.
+func (p *publication) send(ctx context.Context, out *outgoing) error {
+	spool, err := objects.NewSpool(p.bridge.opts.TempDir)
+	if err != nil {
+		return err
+	}
+	defer spool.Close()
+	revisions := ""
+	if out.total > 0 {
+		revisions = strings.Join(append([]string{p.head}, out.edges...), "\n^") + "\n"
+	}
+	_, err = p.bridge.run(ctx, call{
+		scripts: []string{"pack"}, vars: script.Vars{"thin": script.Flag(p.conn.AcceptsThin())},
+		stdin: strings.NewReader(revisions), stdout: io.MultiWriter(spool, p.bridge.meter("Packing", 0)),
+	})
+	if err != nil {
+		return err
+	}
+	if err := spool.Check(); err != nil {
+		return malformed(fmt.Sprintf("pack (%v)", err))
+	}
+
+	// The name is recorded first, so that a rerun after a kill finds this branch and makes no other.
+	claim := ""
+	if p.opts.Branch == "" && out.old == "" {
+		claim = p.head
+	}
+	if err := p.remember(ctx, claim); err != nil {
+		return err
+	}
+	said, err := p.conn.Push(ctx, remote.Update{Branch: p.branch, New: p.head, PackSize: spool.Size(), Pack: func() io.Reader {
+		return io.TeeReader(spool.Reader(), p.bridge.meter("Pushing", spool.Size()))
+	}})
+	if err == nil && said != "" {
+		p.bridge.notify("remote: %s", strings.ReplaceAll(said, "\n", "\nremote: "))
+	}
+	if isRemoteKind(err, remote.Raced) && claim != "" {
+		p.branch = "" // somebody else has just taken the name
+	}
+	return err
+}
+
+// settle notes, on both sides, that the remote's branch is at tip.
+func (p *publication) settle(ctx context.Context, out *outgoing, tip string) error {
+	if out.seen != tip && !p.opts.DryRun {
+		_, err := p.bridge.run(ctx, call{scripts: []string{"track"}, vars: script.Vars{"tracking_ref": p.tracking + p.branch, "commit": tip}})
+		if err != nil {
+			p.bridge.notify("The work is on the remote, but the repository could not note that, and counts it as unpushed until the next publish: %v", err)
+		}
+	}
+	return p.remember(ctx, "")
+}
