@@ -69,7 +69,7 @@ machine, and publishes the repository in it with credentials that never enter it
 	)
 	addGroup(root, groupMount, a.execCommand(), a.syncCommand())
 
-	addGroup(root, groupGit)
+	addGroup(root, groupGit, a.diffCommand(), a.fetchCommand(), a.commitCommand(), a.publishCommand())
 
 	addGroup(root, groupSandbox, a.ensureCommand(), a.listCommand(), a.stopCommand(), a.rmCommand(), a.gcCommand(), a.serveCommand())
 
