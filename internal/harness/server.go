@@ -71,3 +71,6 @@ func FreeAddr(t testing.TB) string {
 	defer listener.Close()
 	return listener.Addr().String()
 }
+
+// FreeAddr is the function of that name, for the user's test.
+func (u *User) FreeAddr() string { return FreeAddr(u.t) }
