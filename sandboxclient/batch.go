@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync"
 
 	"github.com/sandmount/sandmount/internal/wire"
 )
@@ -64,9 +63,11 @@ func readRequest(ops []Op, to receiver) *request {
 	}
 	// Large files are often compressed already, and would keep both ends busy.
 	for _, op := range ops {
-		switch op.(type) {
+		switch op := op.(type) {
 		case *Lookup, *List, *Walk, *Open:
 			req.compress = true
+		case *Read:
+			req.compress = op.Handle == 0
 		}
 	}
 	return req
@@ -154,53 +155,4 @@ func (l *listingReader) read(r *wire.Reader) (*Listing, error) {
 		}
 		whole.Entries = append(whole.Entries, page.Entries...)
 	}
-}
-
-// bulkLane limits how much is being fetched ahead of need.
-type bulkLane struct {
-	mu     sync.Mutex
-	window window
-	// room is closed, if not nil, when a request ends.
-	room chan struct{}
-}
-
-// Prefetch performs reads that nobody waits for yet, out of the way of other
-// calls, and only as many at a time as the link carries without queueing. size
-// is about how many bytes they will bring. It passes each result to got as it
-// arrives, and a Walk's listings one by one, with an index of -1; after a broken
-// link it may pass some again.
-func (c *Client) Prefetch(ctx context.Context, size int64, ops []Op, got func(i int, r *Result)) error {
-	if len(ops) > wire.MaxBatch || wire.ClassOf(ops...) != wire.Reads {
-		return wire.Errorf(ErrProtocol, "only up to %d reads can be prefetched at once", wire.MaxBatch)
-	}
-	lane := &c.bulk
-	lane.mu.Lock()
-	for !lane.window.admits(size) {
-		if lane.room == nil {
-			lane.room = make(chan struct{})
-		}
-		room := lane.room
-		lane.mu.Unlock()
-		select {
-		case <-room:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-		lane.mu.Lock()
-	}
-	trip := lane.window.begin(size)
-	lane.mu.Unlock()
-
-	req := readRequest(ops, receiver{result: got, listing: func(l *Listing) { got(-1, &Result{Listings: []*Listing{l}}) }})
-	req.bulk = true
-	err := c.exchange(ctx, req)
-
-	lane.mu.Lock()
-	defer lane.mu.Unlock()
-	lane.window.end(trip, err == nil, c.link.roundTrip())
-	if lane.room != nil {
-		close(lane.room)
-		lane.room = nil
-	}
-	return err
 }

@@ -112,6 +112,12 @@ func (c *Client) Root() Attr {
 // Traits returns the carrier's traits.
 func (c *Client) Traits() Traits { return c.traits }
 
+// RoundTrip returns the least round trip among the latest pings.
+func (c *Client) RoundTrip() time.Duration { return c.link.roundTrip() }
+
+// Patience returns the longest that a call waits for a busy or absent server.
+func (c *Client) Patience() time.Duration { return c.patience() }
+
 // Tenure returns the tenure that is in force, as far as the client knows. Locks
 // that were granted in another have been lost.
 func (c *Client) Tenure() Tenure { return Tenure(c.link.tenure.Load()) }

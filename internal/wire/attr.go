@@ -82,7 +82,7 @@ type Listing struct {
 	Stamp   uint64
 	Dir     Attr
 	Entries []Entry
-	// Complete says that there are no other names.
+	// Complete says that there are no other names. They are then sorted.
 	Complete bool
 	// Continued says that the next frame has more of the same listing.
 	Continued bool

@@ -53,6 +53,8 @@ type Change struct {
 	Event Event
 	Dir   ID
 	Name  string
+	// IsDir says that the event befell a directory.
+	IsDir bool
 	// Attr is nil if the name is gone, or if Unknown says that the server could
 	// not look.
 	Attr    *Attr

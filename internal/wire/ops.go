@@ -51,7 +51,7 @@ type Owner struct{ UID, GID uint32 }
 type Stat struct{ File }
 
 // Lookup gives a listing that has Name. A directory of at most Siblings names
-// is listed completely instead.
+// is listed completely instead. With no Name it asks about the directory alone.
 type Lookup struct {
 	File
 	Name     string
@@ -80,6 +80,10 @@ type Open struct {
 	// gives a listing with the name. The caller then has a file to go on with,
 	// however quickly the name is being replaced.
 	OrSuccessor bool
+	// Pin keeps the file open even if it is given whole.
+	Pin bool
+	// From, unless zero, is an open handle on the file, which may have no name.
+	From Handle
 }
 
 // Read gives up to Size bytes from Offset, fewer only at the end of the file.
@@ -218,7 +222,7 @@ type Range struct {
 }
 
 // Lock takes, changes or releases a lock of Owner's, on the file open as Handle.
-// A grant gives Tenure, and then does what Sync does.
+// A grant gives Tenure, and then does what a quick Sync does.
 type Lock struct {
 	File
 	Owner uint64
@@ -238,7 +242,12 @@ type TestLock struct {
 
 // Sync looks for changes that raise no event, and gives in Through the stamp up
 // to which a watcher must have read to have seen all that has happened.
-type Sync struct{ File }
+type Sync struct {
+	File
+	// Quick leaves out, in a large tree, the search for files that were linked
+	// into a directory that is not watched, and written there.
+	Quick bool
+}
 
 // Tool runs one of the agent's file tools, and gives its reply in Data.
 type Tool struct {

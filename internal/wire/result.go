@@ -114,7 +114,7 @@ func (r *Result) fits(op Op) bool {
 	case *Read:
 		return r.holds(op.Size)
 	case *Open:
-		whole := r.Size == r.Attr.Size && op.Access == ReadOnly
+		whole := r.Size == r.Attr.Size && op.Access == ReadOnly && !op.Pin
 		return r.holds(op.Prefix) && r.Attr.IsRegular() && (r.Held || whole)
 	}
 	return len(r.Data) == 0 && r.complete(op)

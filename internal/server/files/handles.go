@@ -203,7 +203,8 @@ func (b *Batch) open(op *wire.Open, r *wire.Result) error {
 	// Events that came before the open must not look as if they came after.
 	b.Hub.Drain()
 	ref := op.File
-	found, err := b.resolve(ref)
+	ref.Handle = op.From
+	found, err := b.acquire(ref, false)
 	if op.OrSuccessor && errors.Is(err, errStale) {
 		found, err = b.successor(ref, r)
 	}
@@ -225,7 +226,7 @@ func (b *Batch) open(op *wire.Open, r *wire.Result) error {
 			return err
 		}
 	}
-	if r.Held = op.Access != wire.ReadOnly || r.Size != r.Attr.Size; r.Held {
+	if r.Held = op.Pin || op.Access != wire.ReadOnly || r.Size != r.Attr.Size; r.Held {
 		return b.hold(op.Handle, f)
 	}
 	return nil

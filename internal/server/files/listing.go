@@ -93,7 +93,11 @@ func (s *Session) list(dir *file, r *wire.Result) error {
 }
 
 func (s *Session) lookup(dir *file, op *wire.Lookup, r *wire.Result) error {
-	if err := s.enter(dir, op.Name); err != nil {
+	var names []string
+	if op.Name != "" {
+		names = append(names, op.Name)
+	}
+	if err := s.enter(dir, names...); err != nil {
 		return err
 	}
 	if op.Siblings > 0 {
@@ -103,7 +107,7 @@ func (s *Session) lookup(dir *file, op *wire.Lookup, r *wire.Result) error {
 			return nil
 		}
 	}
-	return s.show(dir, r, op.Name)
+	return s.show(dir, r, names...)
 }
 
 func (b *Batch) walk(ctx context.Context, op *wire.Walk) error {

@@ -127,7 +127,7 @@ func (b *Batch) dispatch(ctx context.Context, op wire.Op, r *wire.Result) (err e
 		return b.close(op.Handle)
 	case *wire.Sync:
 		b.End()
-		r.Through = b.watcher.Sync(false)
+		r.Through = b.watcher.Sync(op.Quick)
 		return nil
 	case *wire.Tool:
 		if b.Tools == nil {

@@ -93,15 +93,15 @@ func (r *round) note(e event, later []event) {
 			r.active = append(r.active, d)
 		}
 	}
-	// A file that clients know may arrive in a directory that they never listed.
-	d.named = d.named || e.mask&unix.IN_MOVED_TO != 0
-	if e.name != "" && d.named {
+	// A file that clients know may arrive in a directory that they never saw.
+	if d.quiet = d.quiet && e.mask&unix.IN_MOVED_TO == 0; e.name != "" && !d.quiet {
+		d.named = true
 		r.noteName(e, wire.Place{Dir: d.id, Name: e.name}, later)
 	}
 }
 
 func (r *round) noteName(e event, at wire.Place, later []event) {
-	change := wire.Change{Dir: at.Dir, Name: at.Name}
+	change := wire.Change{Dir: at.Dir, Name: at.Name, IsDir: e.mask&unix.IN_ISDIR != 0}
 	switch {
 	case e.mask&unix.IN_CREATE != 0:
 		change.Event = wire.Created

@@ -54,6 +54,9 @@ type dir struct {
 	name   string
 	// watch is inotify's descriptor, or -1.
 	watch int
+	// quiet says that it is known from an event alone, so that no client can be
+	// watching within it. A new tree is thus not reported file by file.
+	quiet bool
 	// named says that names in it have been served, not only its own attributes.
 	named bool
 	// linked says that it holds a file with several links.
@@ -130,7 +133,7 @@ func (h *Hub) Cover(fd int, id wire.ID, path []string) {
 		}
 		d = h.place(fd, id, parent, name)
 	}
-	d.named = true
+	d.named, d.quiet = true, false
 }
 
 // coverPath covers the directories along a path. If the path has just changed,
@@ -161,7 +164,9 @@ func (h *Hub) Observe(fd int, id wire.ID, name string) (*wire.Attr, error) {
 	if err == nil && (attr.IsDir() || attr.Nlink > 1) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		attr, err = h.follow(fd, h.dirs[id], name, attr)
+		if attr, err = h.follow(fd, h.dirs[id], name, attr); err == nil && h.dirs[attr.ID] != nil {
+			h.dirs[attr.ID].quiet = false
+		}
 	}
 	return tree.Present(attr, err)
 }
@@ -190,7 +195,7 @@ func (h *Hub) follow(fd int, parent *dir, name string, attr *wire.Attr) (*wire.A
 	if attr, err = h.root.Stat(child, ""); err != nil || !attr.IsDir() {
 		return attr, err
 	}
-	h.place(child, attr.ID, parent, name)
+	h.place(child, attr.ID, parent, name).quiet = true
 	return h.root.Stat(child, "")
 }
 

@@ -70,6 +70,10 @@ const pause = 5 * time.Millisecond
 func (w *Watcher) Send(ctx context.Context, after uint64, follow bool, send func(*wire.Changes) error) error {
 	for first := true; ; first = false {
 		changes, grown := w.next(after)
+		// A workspace that has gone must not look like one that has been emptied.
+		if err := w.hub.root.Check(); err != nil {
+			return err
+		}
 		if after = changes.Stamp; first || changes.Reset || len(changes.List) > 0 {
 			if err := send(changes); err != nil {
 				return err
@@ -87,6 +91,7 @@ func (w *Watcher) Send(ctx context.Context, after uint64, follow bool, send func
 		}
 		select {
 		case <-grown:
+		case <-time.After(sweepEvery):
 		case <-ctx.Done():
 			return ctx.Err()
 		}

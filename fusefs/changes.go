@@ -1,0 +1,168 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// watch applies the change stream to the cache, for as long as the mount lives.
+func (fs *filesystem) watch() {
+	// It ends only with the mount or the client, after which every call fails.
+	_ = fs.client.Watch(fs.life, func(run *sandboxclient.Changes) {
+		fs.cache.Lock()
+		if run.Reset {
+			fs.cache.Reroot(fs.client.Root())
+		}
+		fs.cache.Apply(run)
+		fs.cache.Unlock()
+		fs.rescans.nudge()
+		if !run.Behind {
+			fs.stream.advance(run.Stamp)
+		}
+	})
+}
+
+// rescan lists again the directories in which changes were missed, parents before
+// their children, whose paths may depend on them.
+func (fs *filesystem) rescan() {
+	fs.cache.Lock()
+	levels := fs.cache.TakeRescans()
+	fs.cache.Unlock()
+	for _, level := range levels {
+		var running sync.WaitGroup
+		const perRequest = 32
+		for dirs := range slices.Chunk(level, perRequest) {
+			running.Add(1)
+			fs.relist(dirs, running.Done)
+		}
+		running.Wait()
+	}
+}
+
+func (fs *filesystem) relist(dirs []*cache.Inode, done func()) {
+	var ops []sandboxclient.Op
+	var size int64
+	fs.cache.Lock()
+	for _, dir := range dirs {
+		// One with no path fails as stale.
+		file, _ := fs.cache.File(dir)
+		ops, size = append(ops, &sandboxclient.List{File: file}), size+64*int64(dir.Known()+1)
+	}
+	fs.cache.Unlock()
+	listed := make([]bool, len(dirs))
+	fs.client.Prefetch(fs.life, size, ops, func(i int, r *sandboxclient.Result) {
+		fs.cache.Lock()
+		defer fs.cache.Unlock()
+		fs.cache.LearnResult(r)
+		listed[i] = r.Err == nil
+	}, func(error) {
+		defer done()
+		fs.cache.Lock()
+		defer fs.cache.Unlock()
+		for i, dir := range dirs {
+			if !listed[i] {
+				fs.cache.GiveUp(dir)
+			}
+		}
+	})
+}
+
+// awaitStream returns once the cache has all changes up to a stamp.
+func (fs *filesystem) awaitStream(ctx context.Context, through uint64) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, fs.client.Patience(), errStreamBehind)
+	defer cancel()
+	if err := fs.stream.await(ctx, through); err != nil {
+		return err
+	}
+	return fs.rescans.finish(ctx)
+}
+
+var errStreamBehind = &sandboxclient.Error{Code: sandboxclient.ErrUnavailable, Message: "the sandbox's changes did not arrive in time"}
+
+// catchUp returns once the cache has all that has happened in the sandbox.
+func (fs *filesystem) catchUp(ctx context.Context, quick bool) error {
+	results, err := fs.client.Do(ctx, &sandboxclient.Sync{Quick: quick})
+	if err == nil {
+		err = results[0].Failure()
+	}
+	if err != nil || fs.opts.NoCache {
+		return err
+	}
+	return fs.awaitStream(ctx, results[0].Through)
+}
+
+// show returns once the kernel shows all changes up to a stamp.
+func (fs *filesystem) show(ctx context.Context, through uint64) error {
+	if !fs.opts.NoCache {
+		if err := fs.awaitStream(ctx, through); err != nil {
+			return err
+		}
+	}
+	fs.cache.Lock()
+	for n, f := range fs.open {
+		if !fs.cache.Fresh(n) {
+			f.checked = time.Time{}
+			fs.cache.Doubt(n)
+		}
+	}
+	fs.cache.Unlock()
+	return fs.notices.finish(ctx)
+}
+
+func (fs *filesystem) flush(ctx context.Context) error {
+	if err := fs.writeBackAll(ctx); err != nil {
+		return err
+	}
+	if err := fs.client.Flush(ctx); err != nil {
+		return err
+	}
+	return fs.lostWrites()
+}
+
+// writeBackAll queues what has been stored through mmap.
+func (fs *filesystem) writeBackAll(ctx context.Context) error {
+	fs.cache.Lock()
+	for n, f := range fs.open {
+		if f.mayBeMapped() {
+			fs.cache.DropPages(n)
+		}
+	}
+	fs.cache.Unlock()
+	return fs.notices.finish(ctx)
+}
+
+// lostWrites reports each failed write once. The file's own close reports it too.
+func (fs *filesystem) lostWrites() (err error) {
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	for _, h := range fs.handles {
+		if h.err != nil && h.remote != 0 && !h.reported {
+			file, _ := fs.cache.File(h.inode)
+			h.reported, err = true, errors.Join(err, fmt.Errorf("write %q: %w", file.Path, h.err))
+		}
+	}
+	return err
+}
+
+func (fs *filesystem) sync(ctx context.Context) error {
+	err := fs.writeBackAll(ctx)
+	if err == nil {
+		// This takes its turn behind the writes.
+		err = fs.catchUp(ctx, false)
+	}
+	if err == nil {
+		err = errors.Join(fs.client.Flush(ctx), fs.show(ctx, 0))
+	}
+	if err == nil && !fs.opts.NoCache {
+		// The relay opens files for writing, which would keep a new program from starting.
+		err = fs.relay.finish(ctx)
+	}
+	return errors.Join(err, fs.lostWrites())
+}

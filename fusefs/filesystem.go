@@ -1,0 +1,188 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/fusefs/internal/prefetch"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+const (
+	// maxTransfer is the most that the kernel reads or writes in one request.
+	maxTransfer = 1 << 20
+	// forever is how long the kernel may keep what the change stream keeps right.
+	forever = 24 * time.Hour
+)
+
+// filesystem serves the kernel's requests. go-fuse's higher layer would hide the
+// lock owner at close, and the choice of node ids.
+type filesystem struct {
+	fuse.RawFileSystem
+
+	dir    string
+	client *sandboxclient.Client
+	opts   Options
+	local  sandboxclient.Owner
+	server *fuse.Server
+	// life ends when the kernel lets go of the mount.
+	life    context.Context
+	end     context.CancelFunc
+	workers sync.WaitGroup
+
+	stream           position
+	rescans, notices *stage
+	relay            relay
+	readAhead        *semaphore.Weighted
+	lastFault        atomic.Pointer[fault]
+
+	// The cache's lock guards everything below.
+	cache      *cache.Cache
+	prefetch   *prefetch.Prefetcher
+	handles    map[uint64]*handle
+	lastHandle uint64
+	open       map[*cache.Inode]*openFile
+	// successors holds, by thread, the file that an open will go on with.
+	successors map[uint32]*successor
+	ownLinks   ownLinks
+}
+
+var _ fuse.RawFileSystem = (*filesystem)(nil)
+
+type fault struct {
+	cause error
+	at    time.Time
+}
+
+func newFilesystem(ctx context.Context, dir string, client *sandboxclient.Client, opts Options) *filesystem {
+	fs := &filesystem{
+		RawFileSystem: fuse.NewDefaultRawFileSystem(),
+		dir:           dir, client: client, opts: opts,
+		local: sandboxclient.Owner{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
+		// What is not the cache's or the read-ahead's is room for garbage.
+		cache:     cache.New(client.Root(), opts.CacheBytes/2),
+		readAhead: semaphore.NewWeighted(max(opts.CacheBytes/7/prefetch.Chunk, 4)),
+		handles:   map[uint64]*handle{}, open: map[*cache.Inode]*openFile{}, successors: map[uint32]*successor{}, ownLinks: ownLinks{},
+	}
+	fs.life, fs.end = context.WithCancel(ctx)
+	fs.rescans, fs.notices, fs.relay.stage = newStage(nil), newStage(fs.cache.Work), newStage(nil)
+	fs.prefetch = prefetch.New(fs.life, client, fs.cache, &fs.workers)
+	return fs
+}
+
+func (fs *filesystem) String() string { return fsType }
+
+func (fs *filesystem) stop() {
+	fs.end()
+	fs.workers.Wait()
+}
+
+// status turns an error into the kernel's form, and logs the cause of an EIO.
+func (fs *filesystem) status(op string, err error) fuse.Status {
+	errno, own := err.(syscall.Errno) //nolint:errorlint // A wrapped errno may be about the link, not the file.
+	if !own {
+		errno = sandboxclient.Errno(err)
+	}
+	if errno == syscall.EIO {
+		fs.lastFault.Store(&fault{err, time.Now()})
+		fs.opts.Logger.Error("EIO", "op", op, "cause", err)
+	}
+	return fuse.Status(errno)
+}
+
+// locked calls do under the cache's lock.
+func (fs *filesystem) locked(do func() error) error {
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	return do()
+}
+
+// node returns the node that a request is about. The kernel holds it for as long
+// as the request lasts.
+func (fs *filesystem) node(id uint64) *cache.Node {
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	return fs.cache.Node(id)
+}
+
+var errNoPath = &sandboxclient.Error{Code: sandboxclient.ErrStale, Message: "the file has been moved out of sight, or removed"}
+
+// fileOf returns how to name n to the server: by a handle if it is open there.
+func (fs *filesystem) fileOf(n *cache.Inode) (sandboxclient.File, error) {
+	file, found := fs.cache.File(n)
+	file.Handle, file.Access = fs.open[n].anyRemote()
+	switch {
+	case found || file.Handle != 0:
+		return file, nil
+	case n.Attr.Nlink == 0 && n.Attr.IsDir():
+		return file, syscall.ENOENT
+	}
+	return file, errNoPath
+}
+
+// exchange is one question to the sandbox. Both functions run under the cache's lock.
+type exchange struct {
+	// ask returns the operations. The first decides the outcome.
+	ask func() ([]sandboxclient.Op, error)
+	// use, if not nil, is called when the results have been learnt, with the first
+	// and its inode, even if it failed. It replaces the first's error with its own.
+	use func(r *sandboxclient.Result, n *cache.Inode) error
+}
+
+func one(op sandboxclient.Op, err error) ([]sandboxclient.Op, error) {
+	return []sandboxclient.Op{op}, err
+}
+
+// perform runs an exchange. A stale path may only mean that news of a rename is
+// still on its way, so it catches up with the stream and tries once more.
+func (fs *filesystem) perform(ctx context.Context, x exchange) error {
+	err := fs.attempt(ctx, x)
+	if !errors.Is(err, sandboxclient.ErrStale) || fs.opts.NoCache {
+		return err
+	}
+	if err := fs.catchUp(ctx, true); err != nil {
+		return err
+	}
+	return fs.attempt(ctx, x)
+}
+
+func (fs *filesystem) attempt(ctx context.Context, x exchange) error {
+	var ops []sandboxclient.Op
+	if err := fs.locked(func() (err error) { ops, err = x.ask(); return err }); err != nil {
+		return err
+	}
+	results, err := fs.client.Do(ctx, ops...)
+	if err != nil {
+		return err
+	}
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	n := fs.cache.LearnResult(&results[0])
+	for i := range results[1:] {
+		fs.cache.LearnResult(&results[i+1])
+	}
+	if x.use == nil {
+		return results[0].Failure()
+	}
+	return x.use(&results[0], n)
+}
+
+// settle waits for n's deferred changes, before a question that could overtake them.
+func (fs *filesystem) settle(ctx context.Context, n *cache.Inode) error {
+	fs.cache.Lock()
+	pending := n.Pending()
+	fs.cache.Unlock()
+	if !pending {
+		return nil
+	}
+	return fs.client.Flush(ctx)
+}

@@ -1,0 +1,201 @@
+package fusefs
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/fusefs/internal/prefetch"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// openFile is what the handles on one file share. Its methods take nil for a file
+// that is not open.
+type openFile struct {
+	inode   *cache.Inode
+	handles []*handle
+	// pin is the server's handle for all that only read. It is zero while they can
+	// do with the bytes that they hold.
+	pin sandboxclient.Handle
+	// users counts the handles, and whoever is setting pin up.
+	users int
+	// checked is when the attributes were last fetched by handle.
+	checked time.Time
+	locks   map[lockKey]*heldLocks
+	// releases counts the handles whose end has ended locks.
+	releases int
+}
+
+// handle is an open file description of the kernel's.
+type handle struct {
+	*openFile
+	access sandboxclient.Access
+	// remote is the server's handle, if this one writes.
+	remote sandboxclient.Handle
+	// direct says that the kernel's page cache is not in between.
+	direct, appending bool
+
+	// data is the start of the file, or all of it, as it was at version, and seen
+	// the attributes then.
+	data    []byte
+	version uint64
+	seen    struct{ size, mtime int64 }
+	// stream reads ahead in streamed, a version of the file.
+	stream   *prefetch.Stream
+	streamed uint64
+
+	// err is the first deferred change to have failed. lost says that the handle
+	// is good for nothing more.
+	err  error
+	lost bool
+	// reported says that a flush of the whole mount has told of err.
+	reported bool
+	// tenure is that of the locks that were taken through the handle, if any.
+	tenure sandboxclient.Tenure
+}
+
+func (f *openFile) writer() *handle {
+	if f != nil {
+		if i := slices.IndexFunc(f.handles, func(h *handle) bool { return h.remote != 0 }); i >= 0 {
+			return f.handles[i]
+		}
+	}
+	return nil
+}
+
+func (f *openFile) anyRemote() (sandboxclient.Handle, sandboxclient.Access) {
+	if h := f.writer(); h != nil {
+		return h.remote, h.access
+	}
+	if f == nil {
+		return 0, 0
+	}
+	return f.pin, sandboxclient.ReadOnly
+}
+
+func (f *openFile) appends() bool {
+	return f != nil && slices.ContainsFunc(f.handles, func(h *handle) bool { return h.appending })
+}
+
+// mayBeMapped reports whether the kernel can have dirty pages of the file.
+func (f *openFile) mayBeMapped() bool {
+	return slices.ContainsFunc(f.handles, func(h *handle) bool { return h.access == sandboxclient.ReadWrite })
+}
+
+func (fs *filesystem) handle(id uint64) *handle {
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	return fs.handles[id]
+}
+
+// failure returns why h is good for nothing more, or nil.
+func (fs *filesystem) failure(h *handle) error {
+	if !h.lost && h.tenure != 0 && h.tenure != fs.client.Tenure() {
+		h.fail(&sandboxclient.Error{Code: sandboxclient.ErrLockLost, Message: "the file's locks ended while the sandbox was out of reach"})
+	}
+	if h.lost {
+		return h.err
+	}
+	return nil
+}
+
+// fail notes a deferred failure. One that leaves the file's state in doubt
+// outranks one that the sandbox reported.
+func (h *handle) fail(err error) {
+	lost := sandboxclient.Errno(err) == unix.EIO
+	if h.err == nil || (lost && !h.lost) {
+		h.err, h.lost = err, lost
+	}
+}
+
+// fileOfHandle returns how to name h's file to the server. An operation in the
+// queue opens a handle that the server does not know yet.
+func (fs *filesystem) fileOfHandle(h *handle) (sandboxclient.File, error) {
+	file, _ := fs.cache.File(h.inode)
+	if file.Handle, file.Access, file.Tenure = h.remote, h.access, h.tenure; h.remote == 0 {
+		if h.pin == 0 {
+			h.pin = fs.client.NewHandle()
+		}
+		file.Handle = h.pin
+	}
+	return file, fs.failure(h)
+}
+
+// keepOpen has the server open a file that is only open here, before the mount
+// itself takes its name away.
+func (fs *filesystem) keepOpen(n *cache.Inode) {
+	fs.cache.Lock()
+	f := fs.open[n]
+	if f == nil || f.pin != 0 || !slices.ContainsFunc(f.handles, func(h *handle) bool { return h.remote == 0 }) {
+		fs.cache.Unlock()
+		return
+	}
+	file, _ := fs.cache.File(n)
+	f.pin, f.users = fs.client.NewHandle(), f.users+1
+	file.Handle = f.pin
+	fs.cache.Unlock()
+	// If this fails, so will the reads that need it.
+	fs.client.Defer(&sandboxclient.Open{File: file, Pin: true}, func(*sandboxclient.Result, error) {})
+	fs.leave(f)
+}
+
+// leave ends one use of f.
+func (fs *filesystem) leave(f *openFile) {
+	fs.cache.Lock()
+	var pin sandboxclient.Handle
+	if f.users--; f.users == 0 {
+		pin = f.pin
+		delete(fs.open, f.inode)
+	}
+	fs.cache.Unlock()
+	fs.closeRemote(pin)
+}
+
+// closeRemote closes a handle on the server, with the next batch. If that fails,
+// the handle ends with the session.
+func (fs *filesystem) closeRemote(remote sandboxclient.Handle) {
+	if remote != 0 {
+		fs.client.Defer(&sandboxclient.Close{File: sandboxclient.File{Handle: remote}}, func(*sandboxclient.Result, error) {})
+	}
+}
+
+// notePages records that the kernel has finished opening h, and so has dropped
+// any pages and any size of an earlier version.
+func (h *handle) notePages() {
+	if n := h.inode; h.version == n.Version && !h.direct {
+		n.Paged, n.Resized = n.Version, false
+	}
+}
+
+func (fs *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	fs.cache.Lock()
+	h := fs.handles[in.Fh]
+	if h == nil {
+		// It was the relay's.
+		fs.cache.Unlock()
+		return
+	}
+	h.notePages()
+	stream, locked := h.stream, len(h.locks) > 0
+	fs.cache.Unlock()
+	if stream != nil {
+		stream.Close()
+	}
+	if locked {
+		// Nobody is left to hear of a failure, and the locks end with the tenure.
+		fs.status("release", fs.unlockAll(h, func(_ lockKey, held *heldLocks) bool { return held.via[h] }))
+	}
+
+	fs.cache.Lock()
+	delete(fs.handles, in.Fh)
+	h.handles = slices.DeleteFunc(h.handles, func(other *handle) bool { return other == h })
+	if h.access != sandboxclient.WriteOnly {
+		h.inode.Readers--
+	}
+	fs.cache.Unlock()
+	fs.closeRemote(h.remote)
+	fs.leave(h.openFile)
+}

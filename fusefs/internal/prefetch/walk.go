@@ -1,0 +1,105 @@
+package prefetch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// The names that one round of a walk may fetch, at first and at most.
+const (
+	firstWalk = 4096
+	mostWalk  = 64 << 10
+	// nameBytes is about what a name takes on the link.
+	nameBytes = 64
+)
+
+// walk is the state of fetching listings ahead.
+type walk struct {
+	last time.Time
+	// branches holds the latest misses, of which none lies above another.
+	branches []*cache.Inode
+	// scope is the directory that is being walked, if any.
+	scope  *cache.Inode
+	budget int
+	// running says that a round is on its way, and next is where the one after should start.
+	running bool
+	next    *cache.Inode
+}
+
+// MissedDir notes that the sandbox had to be asked about a directory's names,
+// to list them or to look one up.
+func (p *Prefetcher) MissedDir(dir *cache.Inode, listing bool) {
+	w := &p.walk
+	if time.Since(w.last) > p.lull() {
+		w.branches, w.scope, w.budget = nil, nil, firstWalk
+	}
+	w.last = time.Now()
+	above := ancestry(dir)
+	w.branches = append(slices.DeleteFunc(w.branches, func(b *cache.Inode) bool { return slices.Contains(above, b) }), dir)
+
+	const fanOut = 3
+	var scope *cache.Inode
+	switch {
+	case listing && len(above) > 1 && time.Since(above[1].ReadAt()) < p.lull():
+		// A program that lists a directory and then one within it goes on so.
+		scope = above[1]
+		for _, higher := range above[2:] {
+			if time.Since(higher.ReadAt()) > p.lull() {
+				break
+			}
+			scope = higher
+		}
+	case len(w.branches) >= fanOut:
+		scope = common(w.branches[0], common(w.branches[1], dir))
+	}
+	w.branches = w.branches[max(0, len(w.branches)-fanOut+1):]
+	if scope == nil {
+		return
+	}
+	if w.scope == nil || !slices.Contains(ancestry(scope), w.scope) {
+		w.scope = scope
+	}
+	if w.next = dir; !w.running {
+		p.startWalk()
+	}
+}
+
+func (p *Prefetcher) startWalk() {
+	w := &p.walk
+	op := &sandboxclient.Walk{Budget: min(w.budget, int(p.cache.Budget()/2048))}
+	room := 256 << 10
+	p.around(w.next, w.scope, func(dir *cache.Inode) bool {
+		if file, found := p.cache.File(dir); found && !p.cache.Listed(dir) {
+			op.Dirs, room = append(op.Dirs, file), room-len(file.Path)-64
+		}
+		return room > 0
+	})
+	if w.next = nil; len(op.Dirs) == 0 || !p.cache.Live() {
+		return
+	}
+	w.running = true
+	fetched := 0
+	p.workers.Go(func() {
+		p.client.Prefetch(p.ctx, int64(op.Budget)*nameBytes, []sandboxclient.Op{op}, func(_ int, r *sandboxclient.Result) {
+			p.cache.Lock()
+			defer p.cache.Unlock()
+			p.cache.LearnResult(r)
+			for _, listing := range r.Listings {
+				fetched += len(listing.Entries)
+			}
+		}, func(err error) {
+			p.cache.Lock()
+			defer p.cache.Unlock()
+			if fetched > op.Budget/2 {
+				w.budget = min(4*w.budget, mostWalk)
+			}
+			if w.running, w.last = false, time.Now(); err == nil && w.next != nil && w.scope != nil {
+				p.startWalk()
+			}
+			p.resumeSearch()
+		})
+	})
+}

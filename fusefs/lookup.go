@@ -1,0 +1,189 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// errUnsettled is a reply that did not settle the question, time and again.
+var errUnsettled = errors.New("the sandbox's answers contradict one another")
+
+// siblings returns how large a directory may be for a lookup to bring all of it.
+// That grows with the names that have been asked for one by one.
+func (fs *filesystem) siblings(dir *cache.Inode) int {
+	if fs.opts.NoCache || !fs.cache.Live() || fs.cache.Listed(dir) {
+		return 0
+	}
+	const few = 128
+	if known := dir.Known(); known&(known-1) == 0 && !dir.WasListed() {
+		return few * max(known*known, 1)
+	}
+	return few
+}
+
+// give fills in an entry that the kernel may not remember.
+func (fs *filesystem) give(parent *cache.Node, name string, n *cache.Inode, out *fuse.EntryOut) {
+	out.NodeId = fs.cache.Give(parent, name, n).ID
+	fs.fillAttr(&out.Attr, n)
+}
+
+// giveEntry fills in what e leads to, which may be nothing.
+func (fs *filesystem) giveEntry(parent *cache.Node, e *cache.Entry, out *fuse.EntryOut) {
+	if fs.cache.Tell(e) {
+		out.SetEntryTimeout(forever)
+	}
+	if e.Inode != nil {
+		fs.give(parent, e.Name, e.Inode, out)
+		out.SetAttrTimeout(fs.attrTimeout(e.Inode))
+	}
+}
+
+func (fs *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	if len(name) > unix.NAME_MAX {
+		return fuse.Status(unix.ENAMETOOLONG)
+	}
+	fs.cache.Lock()
+	parent := fs.cache.Node(in.NodeId)
+	answered := fs.lookupLocally(in, parent, name, out)
+	fs.cache.Unlock()
+	if answered {
+		return fuse.OK
+	}
+	ctx, done := fs.untilKilled(cancel, &in.Caller)
+	defer done()
+	return fs.status("lookup", persist(func() error { return fs.lookup(ctx, parent, name, out) }))
+}
+
+// persist repeats a question whose answer a newer change has made useless.
+func persist(ask func() error) error {
+	err := ask()
+	for tries := 1; errors.Is(err, errUnsettled) && tries < 5; tries++ {
+		err = ask()
+	}
+	return err
+}
+
+func (fs *filesystem) lookupLocally(in *fuse.InHeader, parent *cache.Node, name string, out *fuse.EntryOut) bool {
+	n, scripted := fs.relay.lookup(&in.Caller, parent.Inode, name)
+	if s := fs.successors[in.Pid]; !scripted && s != nil && s.dir == parent.Inode && s.name == name {
+		n, scripted = fs.cache.Learn(s.opened.Attr, s.opened.Stamp), true
+	}
+	if scripted {
+		if n != nil {
+			fs.give(parent, name, n, out)
+			out.Nlink = max(out.Nlink, 1)
+		}
+		return true
+	}
+	e := fs.cache.Entry(parent.Inode, name)
+	if !fs.cache.EntryFresh(e) || (e.Inode != nil && e.Inode.Quiet()) {
+		return false
+	}
+	fs.giveEntry(parent, e, out)
+	return true
+}
+
+func (fs *filesystem) lookup(ctx context.Context, parent *cache.Node, name string, out *fuse.EntryOut) error {
+	dir := parent.Inode
+	return fs.perform(ctx, exchange{
+		ask: func() ([]sandboxclient.Op, error) {
+			file, err := fs.fileOf(dir)
+			if !fs.cache.Listed(dir) {
+				fs.prefetch.MissedDir(dir, false)
+			}
+			return one(&sandboxclient.Lookup{File: file, Name: name, Siblings: fs.siblings(dir)}, err)
+		},
+		use: func(r *sandboxclient.Result, _ *cache.Inode) error {
+			if r.Err != nil {
+				return r.Err
+			}
+			e := fs.cache.Entry(dir, name)
+			if e.Unknown {
+				return errUnsettled
+			}
+			fs.giveEntry(parent, e, out)
+			return nil
+		},
+	})
+}
+
+func (fs *filesystem) Forget(id, count uint64) {
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	fs.cache.Forget(id, count)
+}
+
+// OpenDir declines if it may. The kernel then never asks again, and lists a
+// directory from its own cache without a word to this process.
+func (fs *filesystem) OpenDir(_ <-chan struct{}, _ *fuse.OpenIn, _ *fuse.OpenOut) fuse.Status {
+	if !fs.opts.NoCache && fs.server.KernelSettings().Flags64()&fuse.CAP_NO_OPENDIR_SUPPORT != 0 {
+		return fuse.ENOSYS
+	}
+	return fuse.OK
+}
+
+func (fs *filesystem) ReadDirPlus(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	fs.cache.Lock()
+	node := fs.cache.Node(in.NodeId)
+	dir := node.Inode
+	if fs.cache.Listed(dir) || (in.Offset > 0 && dir.WasListed()) {
+		defer fs.cache.Unlock()
+		fs.fillListing(node, in.Offset, out)
+		return fuse.OK
+	}
+	fs.cache.Unlock()
+
+	ctx, done := fs.untilKilled(cancel, &in.Caller)
+	defer done()
+	x := exchange{
+		ask: func() ([]sandboxclient.Op, error) {
+			file, err := fs.fileOf(dir)
+			fs.prefetch.MissedDir(dir, true)
+			return one(&sandboxclient.List{File: file}, err)
+		},
+		use: func(r *sandboxclient.Result, _ *cache.Inode) error {
+			if r.Err != nil {
+				return r.Err
+			}
+			if !dir.WasListed() {
+				return errUnsettled
+			}
+			fs.fillListing(node, in.Offset, out)
+			return nil
+		},
+	}
+	return fs.status("readdir", persist(func() error { return fs.perform(ctx, x) }))
+}
+
+func (fs *filesystem) fillListing(node *cache.Node, offset uint64, out *fuse.DirEntryList) {
+	up := node
+	if node.Parent != nil {
+		up = node.Parent
+	}
+	for _, dot := range []fuse.DirEntry{
+		{Name: ".", Off: 1, Mode: unix.S_IFDIR, Ino: inodeNumber(node.Inode.Attr.ID)},
+		{Name: "..", Off: 2, Mode: unix.S_IFDIR, Ino: inodeNumber(up.Inode.Attr.ID)},
+	} {
+		if offset < dot.Off && out.AddDirLookupEntry(dot) == nil {
+			return
+		}
+	}
+	for _, e := range fs.cache.After(node.Inode, offset) {
+		if e.Inode == nil {
+			continue
+		}
+		entry := out.AddDirLookupEntry(fuse.DirEntry{Name: e.Name, Off: e.Cookie, Mode: e.Inode.Attr.Mode, Ino: inodeNumber(e.Inode.Attr.ID)})
+		if entry == nil {
+			return
+		}
+		if fs.cache.EntryFresh(e) && !e.Inode.Quiet() {
+			fs.giveEntry(node, e, entry)
+		}
+	}
+}

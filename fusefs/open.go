@@ -1,0 +1,296 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/fusefs/internal/prefetch"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// firstBytes is how much of a large file comes with its open.
+const firstBytes = 256 << 10
+
+// opening is an open in progress.
+type opening struct {
+	caller *fuse.Caller
+	flags  uint32
+	out    *fuse.OpenOut
+	// resized says that the kernel may have another size than the bytes do.
+	resized bool
+	// surplus is a handle on the server that turned out not to be needed.
+	surplus sandboxclient.Handle
+}
+
+func (o *opening) access() sandboxclient.Access {
+	return min(sandboxclient.Access(o.flags&unix.O_ACCMODE), sandboxclient.ReadWrite)
+}
+
+// successor is the file that had a name by the time an open of that name reached
+// the server. The open fails with ESTALE, on which the kernel looks the name up and
+// opens it again, but only once. That thread gets this file, already open, even if
+// the name has been replaced yet again.
+type successor struct {
+	dir    *cache.Inode
+	name   string
+	access sandboxclient.Access
+	remote sandboxclient.Handle
+	opened *sandboxclient.Result
+}
+
+func (fs *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	o := &opening{caller: &in.Caller, flags: in.Flags, out: out}
+	if fs.relay.is(o.caller) {
+		out.OpenFlags = fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH
+		return fuse.OK
+	}
+	if fs.opts.ReadOnly && o.access() != sandboxclient.ReadOnly {
+		return fuse.EROFS
+	}
+	fs.cache.Lock()
+	node := fs.cache.Node(in.NodeId)
+	opened := fs.openLocally(o, node.Inode)
+	fs.cache.Unlock()
+	var err error
+	if !opened {
+		ctx, done := fs.untilKilled(cancel, o.caller)
+		defer done()
+		err = fs.openRemotely(ctx, o, node)
+	}
+	fs.closeRemote(o.surplus)
+	if o.resized {
+		// The read that follows must not be cut to the old size, and cannot wait
+		// for the notifier. A notice about attributes alone never blocks.
+		fs.server.InodeNotify(in.NodeId, -1, 0)
+	}
+	return fs.status("open", err)
+}
+
+func (fs *filesystem) openLocally(o *opening, n *cache.Inode) bool {
+	if s := fs.successors[o.caller.Pid]; s != nil && s.opened.Attr.ID == n.Attr.ID && s.access == o.access() {
+		delete(fs.successors, o.caller.Pid)
+		fs.adopt(o, n, s.remote, s.opened)
+		return true
+	}
+	if o.access() != sandboxclient.ReadOnly || !fs.cache.Fresh(n) {
+		return false
+	}
+	data := fs.cache.Data(n)
+	if f := fs.open[n]; data == nil && (f == nil || f.pin == 0) {
+		return false
+	}
+	fs.newHandle(o, n).data = data
+	return true
+}
+
+func (fs *filesystem) openRemotely(ctx context.Context, o *opening, node *cache.Node) error {
+	n, remote := node.Inode, fs.client.NewHandle()
+	if err := fs.settle(ctx, n); err != nil {
+		return err
+	}
+	err := fs.perform(ctx, exchange{
+		ask: func() ([]sandboxclient.Op, error) {
+			op := &sandboxclient.Open{OrSuccessor: true, Pin: fs.opts.NoCache, Prefix: fs.prefixFor(n)}
+			file, found := fs.cache.File(n)
+			if !found {
+				// The kernel may have come by a name that has just been replaced.
+				file, _ = fs.cache.File(node.Parent.Inode)
+				file.Path += "/" + node.Name
+				op.From, _ = fs.open[n].anyRemote()
+			}
+			op.File = sandboxclient.File{Path: file.Path, ID: n.Attr.ID, Handle: remote, Access: o.access()}
+			if op.Access == sandboxclient.ReadOnly && op.Prefix > 0 {
+				fs.prefetch.MissedFile(n)
+			}
+			return one(op, nil)
+		},
+		use: func(r *sandboxclient.Result, opened *cache.Inode) error {
+			switch {
+			case r.Err == nil && opened == n:
+				fs.adopt(o, n, remote, r)
+				return nil
+			case r.Err == nil:
+				return fs.handOver(o, node, remote, r)
+			case errors.Is(r.Err, sandboxclient.ErrStale) && len(r.Listings) > 0 && n.Attr.Nlink == 0:
+				return unix.ESTALE
+			}
+			return r.Err
+		},
+	})
+	if errors.Is(err, unix.EINTR) || errors.Is(err, sandboxclient.ErrUnavailable) {
+		// The server may have opened it all the same.
+		o.surplus = remote
+	}
+	return err
+}
+
+func (fs *filesystem) prefixFor(n *cache.Inode) int {
+	switch {
+	case fs.opts.NoCache || fs.cache.Data(n) != nil:
+		return 0
+	case n.Attr.Size <= prefetch.SmallFile:
+		return prefetch.SmallFile
+	case n.Paged == n.Version:
+		// The kernel is likely to have them still.
+		return 0
+	}
+	return firstBytes
+}
+
+// handOver keeps a successor for the caller's second try.
+func (fs *filesystem) handOver(o *opening, node *cache.Node, remote sandboxclient.Handle, r *sandboxclient.Result) error {
+	s := &successor{dir: node.Parent.Inode, name: node.Name, access: o.access(), remote: remote, opened: r}
+	if len(r.Listings) == 1 && len(r.Listings[0].Entries) == 1 {
+		s.dir, s.name = fs.cache.Inode(r.Listings[0].Dir.ID), r.Listings[0].Entries[0].Name
+	}
+	thread := o.caller.Pid
+	if earlier := fs.successors[thread]; earlier != nil && earlier.opened.Held {
+		o.surplus = earlier.remote
+	}
+	fs.successors[thread] = s
+	// There is no second try if the caller has been killed, or lacks permission.
+	time.AfterFunc(time.Second+4*fs.client.RoundTrip(), func() {
+		fs.cache.Lock()
+		unclaimed := fs.successors[thread] == s
+		if unclaimed {
+			delete(fs.successors, thread)
+		}
+		fs.cache.Unlock()
+		if unclaimed && r.Held {
+			fs.closeRemote(remote)
+		}
+	})
+	return unix.ESTALE
+}
+
+// adopt makes a handle of what the server has opened.
+func (fs *filesystem) adopt(o *opening, n *cache.Inode, remote sandboxclient.Handle, r *sandboxclient.Result) {
+	h := fs.newHandle(o, n)
+	h.checked = time.Now()
+	switch {
+	case h.access != sandboxclient.ReadOnly:
+		h.remote = remote
+	case !r.Held:
+	case h.pin == 0:
+		h.pin = remote
+	default:
+		o.surplus = remote
+	}
+	fs.takeBytes(h, r)
+}
+
+// takeBytes keeps the bytes that came with an open.
+func (fs *filesystem) takeBytes(h *handle, r *sandboxclient.Result) {
+	n := h.inode
+	if fs.opts.NoCache || h.access == sandboxclient.WriteOnly {
+		return
+	}
+	h.data, h.seen.size, h.seen.mtime, h.version = r.Bytes(), r.Attr.Size, r.Attr.Mtime, n.Version
+	if h.data == nil {
+		h.data = []byte{}
+	}
+	if n.Current(r.Stamp) {
+		fs.cache.KeepData(n, h.data, r.Stamp)
+	} else {
+		h.version = 0
+	}
+}
+
+func (fs *filesystem) newHandle(o *opening, n *cache.Inode) *handle {
+	f := fs.open[n]
+	if f == nil {
+		f = &openFile{inode: n}
+		fs.open[n] = f
+	}
+	h := &handle{openFile: f, access: o.access(), version: n.Version}
+	h.seen.size, h.seen.mtime = n.Attr.Size, n.Attr.Mtime
+	// The kernel would put an append in its pages at the size that it knows, and
+	// might split it in two.
+	h.direct = fs.opts.NoCache || (o.flags&unix.O_APPEND != 0 && h.access != sandboxclient.ReadOnly)
+	switch {
+	case h.direct:
+		o.out.OpenFlags = fuse.FOPEN_DIRECT_IO
+	case n.Paged == n.Version && fs.cache.Fresh(n):
+		o.out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+	default:
+		o.resized = n.Resized
+	}
+	// Such a close has nothing to report. Any locks that it takes end with its release.
+	if h.access == sandboxclient.ReadOnly && len(f.locks) == 0 && f.writer() == nil {
+		o.out.OpenFlags |= fuse.FOPEN_NOFLUSH
+	}
+	if h.access != sandboxclient.WriteOnly {
+		n.Readers++
+	}
+	fs.lastHandle++
+	f.handles, f.users, fs.handles[fs.lastHandle], o.out.Fh = append(f.handles, h), f.users+1, h, fs.lastHandle
+	return h
+}
+
+func (fs *filesystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	parent, op := fs.node(in.NodeId), fs.creation(in)
+	// The kernel believes the name to be free, and will check no permission on a
+	// file that has appeared since. Only the mount's own user may do without that.
+	op.Name, op.Exclusive = name, op.Exclusive || op.Owner != nil
+	err := fs.changeName(nameChange{
+		parent: parent, name: name,
+		ask: func(dir sandboxclient.File) ([]sandboxclient.Op, error) {
+			op.File = dir
+			return one(op, nil)
+		},
+		done: func(r *sandboxclient.Result, n *cache.Inode) *cache.Inode {
+			fs.adoptNew(in, op, n, r, out)
+			return fs.giveNew(parent, name, n, &out.EntryOut)
+		},
+	})
+	appeared := errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EISDIR) || errors.Is(err, sandboxclient.ErrInvalidPath)
+	if appeared && in.Flags&unix.O_EXCL == 0 {
+		// The kernel looks again, and opens what it finds.
+		err = unix.ESTALE
+	}
+	if errors.Is(err, sandboxclient.ErrUnanswered) {
+		fs.closeRemote(op.Opens)
+	}
+	return fs.status("create", err)
+}
+
+func (fs *filesystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	if fs.opts.ReadOnly {
+		return fuse.EROFS
+	}
+	parent, op := fs.node(in.NodeId), fs.creation(in)
+	return fs.status("create", fs.perform(fs.life, exchange{
+		ask: func() (_ []sandboxclient.Op, err error) {
+			op.File, err = fs.fileOf(parent.Inode)
+			return one(op, err)
+		},
+		use: func(r *sandboxclient.Result, n *cache.Inode) error {
+			if r.Err == nil {
+				fs.adoptNew(in, op, n, r, out)
+				fs.give(parent, "/", n, &out.EntryOut)
+				// The kernel takes one link away, as if it had unlinked a name.
+				out.Nlink = 1
+			}
+			return r.Failure()
+		},
+	}))
+}
+
+func (fs *filesystem) creation(in *fuse.CreateIn) *sandboxclient.Create {
+	return &sandboxclient.Create{
+		Opens: fs.client.NewHandle(), OpenAccess: (&opening{flags: in.Flags}).access(), Mode: in.Mode, Owner: fs.ownerFor(&in.Caller),
+		Exclusive: in.Flags&unix.O_EXCL != 0, Truncate: in.Flags&unix.O_TRUNC != 0,
+	}
+}
+
+func (fs *filesystem) adoptNew(in *fuse.CreateIn, op *sandboxclient.Create, n *cache.Inode, r *sandboxclient.Result, out *fuse.CreateOut) {
+	o := &opening{caller: &in.Caller, flags: in.Flags, out: &out.OpenOut}
+	if fs.adopt(o, n, op.Opens, r); o.surplus != 0 {
+		go fs.closeRemote(o.surplus)
+	}
+}

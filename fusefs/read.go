@@ -1,0 +1,147 @@
+package fusefs
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/fusefs/internal/prefetch"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+func (fs *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	buf, offset := buf[:in.Size], int64(in.Offset)
+	fs.cache.Lock()
+	h := fs.handles[in.Fh]
+	h.notePages()
+	data, held := fs.heldBytes(h, offset, len(buf))
+	err := fs.failure(h)
+	fs.cache.Unlock()
+	if err == nil && !held {
+		ctx, done := fs.untilKilled(cancel, &in.Caller)
+		defer done()
+		data, err = fs.read(ctx, h, buf, offset)
+	}
+	return fuse.ReadResultData(data), fs.status("read", err)
+}
+
+// heldBytes returns bytes from the cache, or from what came with the open.
+func (fs *filesystem) heldBytes(h *handle, offset int64, size int) (data []byte, held bool) {
+	if data := fs.cache.Data(h.inode); data != nil {
+		return section(data, offset, size), true
+	}
+	if h.version == h.inode.Version && (h.whole() || offset+int64(size) <= int64(len(h.data))) {
+		return section(h.data, offset, size), true
+	}
+	return nil, false
+}
+
+func (h *handle) whole() bool { return h.data != nil && int64(len(h.data)) == h.seen.size }
+
+func section(data []byte, offset int64, size int) []byte {
+	data = data[min(offset, int64(len(data))):]
+	return data[:min(size, len(data))]
+}
+
+func (fs *filesystem) read(ctx context.Context, h *handle, buf []byte, offset int64) (data []byte, err error) {
+	if err := fs.settle(ctx, h.inode); err != nil {
+		return nil, err
+	}
+	if err = fs.pin(ctx, h); err == nil {
+		if data, ok := fs.readAheadOf(h, buf, offset); ok {
+			return data, nil
+		}
+		op := &sandboxclient.Read{Offset: offset, Size: len(buf)}
+		err = fs.performOn(ctx, h, &op.File, op, func(r *sandboxclient.Result) { data = r.Bytes() })
+	}
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	if a := &h.inode.Attr; errors.Is(err, sandboxclient.ErrStale) && h.whole() && a.Size == h.seen.size && a.Mtime == h.seen.mtime {
+		// The file is gone, and was not seen to change before it went.
+		h.version = h.inode.Version
+		return section(h.data, offset, len(buf)), nil
+	}
+	return data, err
+}
+
+// performOn performs one operation on an open file, and fills in its File.
+func (fs *filesystem) performOn(ctx context.Context, h *handle, file *sandboxclient.File, op sandboxclient.Op, use func(*sandboxclient.Result)) error {
+	return fs.perform(ctx, exchange{
+		ask: func() (_ []sandboxclient.Op, err error) {
+			*file, err = fs.fileOfHandle(h)
+			return one(op, err)
+		},
+		use: func(r *sandboxclient.Result, _ *cache.Inode) error {
+			if errors.Is(r.Failure(), sandboxclient.ErrLockLost) {
+				h.fail(r.Err)
+			}
+			if r.Err == nil && use != nil {
+				use(r)
+			}
+			return r.Failure()
+		},
+	})
+}
+
+// pin has the server open the file of a handle that has so far done without.
+func (fs *filesystem) pin(ctx context.Context, h *handle) error {
+	fs.cache.Lock()
+	pinned := h.remote != 0 || h.pin != 0
+	fs.cache.Unlock()
+	if pinned {
+		return nil
+	}
+	op := &sandboxclient.Open{Pin: true, Prefix: prefetch.SmallFile}
+	return fs.performOn(ctx, h, &op.File, op, func(r *sandboxclient.Result) { fs.takeBytes(h, r) })
+}
+
+// readAheadOf returns bytes that have been fetched, or asked for, ahead of h's reader.
+func (fs *filesystem) readAheadOf(h *handle, buf []byte, offset int64) (data []byte, ok bool) {
+	fs.cache.Lock()
+	n := h.inode
+	if data, ok = fs.heldBytes(h, offset, len(buf)); ok || !fs.cache.Live() || n.Pending() {
+		fs.cache.Unlock()
+		return data, ok
+	}
+	if h.stream == nil || h.streamed != n.Version {
+		if h.stream != nil {
+			h.stream.Close()
+		}
+		file, _ := fs.fileOfHandle(h)
+		// Whoever has read past the first bytes is likely to go on.
+		h.stream, h.streamed = prefetch.NewStream(fs.life, fs.client, fs.readAhead, file, n.Attr.Size, min(offset, firstBytes)), n.Version
+	}
+	stream := h.stream
+	fs.cache.Unlock()
+	return stream.Read(buf, offset)
+}
+
+func (fs *filesystem) Lseek(cancel <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	h := fs.handle(in.Fh)
+	op := &sandboxclient.Seek{Offset: int64(in.Offset), Hole: in.Whence == unix.SEEK_HOLE}
+	fs.cache.Lock()
+	a := h.inode.Attr
+	// grep and cp ask this of every file, and most are small and have no holes.
+	dense := fs.cache.Fresh(h.inode) && !h.inode.Pending() && a.Size <= prefetch.SmallFile && a.Blocks*512 >= a.Size
+	fs.cache.Unlock()
+	switch {
+	case op.Offset < 0 || (dense && op.Offset >= a.Size):
+		return fuse.Status(unix.ENXIO)
+	case dense && op.Hole:
+		out.Offset = uint64(a.Size)
+		return fuse.OK
+	case dense:
+		out.Offset = in.Offset
+		return fuse.OK
+	}
+	ctx, done := fs.untilKilled(cancel, &in.Caller)
+	defer done()
+	err := errors.Join(fs.settle(ctx, h.inode), fs.pin(ctx, h))
+	if err == nil {
+		err = fs.performOn(ctx, h, &op.File, op, func(r *sandboxclient.Result) { out.Offset = uint64(r.Offset) })
+	}
+	return fs.status("lseek", err)
+}

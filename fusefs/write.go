@@ -1,0 +1,139 @@
+package fusefs
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	h := fs.handle(in.Fh)
+	op := &sandboxclient.Write{Offset: int64(in.Offset), Append: in.Flags&unix.O_APPEND != 0, Data: bytes.Clone(data)}
+	err := fs.deferChange(h, &op.File, op, func(a *sandboxclient.Attr, now int64) {
+		end := op.Offset + int64(len(op.Data))
+		if h.appending = h.appending || op.Append; op.Append {
+			end = a.Size + int64(len(op.Data))
+		}
+		a.Size, a.Mtime = max(a.Size, end), now
+	})
+	switch {
+	case err != nil:
+	case h.direct && in.Flags&unix.O_DSYNC != 0:
+		// The kernel follows a write with an fsync only if it went through its pages.
+		err = fs.fsync(h, false)
+	case fs.opts.NoCache:
+		err = fs.settleHandle(h)
+	}
+	if err != nil {
+		return 0, fs.status("write", err)
+	}
+	return uint32(len(data)), fuse.OK
+}
+
+// deferChange queues a change to an open file, and fills in its File. guess says
+// what it will do to the attributes. A failure is reported by the handle's next
+// write, and by its fsync and close.
+func (fs *filesystem) deferChange(h *handle, file *sandboxclient.File, op sandboxclient.Op, guess func(a *sandboxclient.Attr, now int64)) error {
+	n, now := h.inode, time.Now().Add(fs.client.Info().ClockSkew).UnixNano()
+	err := fs.locked(func() (err error) {
+		if *file, _ = fs.fileOfHandle(h); h.err == nil {
+			a := fs.cache.BeginChange(n)
+			a.Ctime = now
+			guess(a, now)
+		}
+		return h.err
+	})
+	if err != nil {
+		return err
+	}
+	fs.client.Defer(op, func(r *sandboxclient.Result, err error) {
+		fs.cache.Lock()
+		defer fs.cache.Unlock()
+		if r != nil {
+			fs.cache.LearnResult(r)
+		}
+		if fs.cache.EndChange(n); err == nil {
+			return
+		}
+		if h.err == nil {
+			fs.opts.Logger.Error("a write has failed, which close will report", "path", op.Subject().Path, "cause", err)
+		}
+		// The kernel's pages and size hold what the sandbox never got.
+		h.fail(err)
+		fs.cache.Doubt(n)
+	})
+	return nil
+}
+
+// settleHandle waits for the deferred changes to h's file, and returns the failure of any of h's.
+func (fs *filesystem) settleHandle(h *handle) error {
+	if h.remote != 0 {
+		if err := fs.settle(fs.life, h.inode); err != nil {
+			return err
+		}
+	}
+	return fs.locked(func() error {
+		_ = fs.failure(h)
+		return h.err
+	})
+}
+
+// Flush is sent for each close of a descriptor.
+func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	h := fs.handle(in.Fh)
+	if h == nil {
+		// It is the relay's, on a kernel that knows no FOPEN_NOFLUSH.
+		return fuse.OK
+	}
+	// Closing any descriptor of a file ends the process's fcntl locks on it.
+	unlockErr := fs.unlockAll(h, func(key lockKey, _ *heldLocks) bool { return key == lockKey{owner: in.LockOwner} })
+	if err := fs.settleHandle(h); err != nil {
+		return fs.status("close", err)
+	}
+	return fs.status("close", unlockErr)
+}
+
+func (fs *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	const dataOnly = 1
+	return fs.status("fsync", fs.fsync(fs.handle(in.Fh), in.FsyncFlags&dataOnly != 0))
+}
+
+func (fs *filesystem) fsync(h *handle, dataOnly bool) error {
+	op := &sandboxclient.Fsync{DataOnly: dataOnly}
+	if err := fs.performOn(fs.life, h, &op.File, op, nil); err != nil {
+		return err
+	}
+	return fs.settleHandle(h)
+}
+
+func (fs *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	op := &sandboxclient.Allocate{Offset: int64(in.Offset), Size: int64(in.Length), Mode: in.Mode}
+	h := fs.handle(in.Fh)
+	return fs.status("fallocate", fs.performOn(fs.life, h, &op.File, op, func(*sandboxclient.Result) { fs.cache.Doubt(h.inode) }))
+}
+
+func (fs *filesystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) (copied uint32, _ fuse.Status) {
+	// Other mutations wait for a copy, so a large one goes in parts.
+	const part = 256 << 20
+	op := &sandboxclient.Copy{SourceOffset: int64(in.OffIn), Offset: int64(in.OffOut), Size: int64(min(in.Len, part))}
+	from, to := fs.handle(in.FhIn), fs.handle(in.FhOut)
+	err := fs.locked(func() (err error) {
+		op.Source, err = fs.fileOfHandle(from)
+		return err
+	})
+	if err == nil {
+		err = fs.performOn(fs.life, to, &op.File, op, func(r *sandboxclient.Result) {
+			copied = uint32(r.Size)
+			fs.cache.Doubt(to.inode)
+		})
+	}
+	if sandboxclient.Errno(err) == unix.ESTALE {
+		// The source may be gone, with its bytes held here. The kernel copies by reading.
+		err = unix.EOPNOTSUPP
+	}
+	return copied, fs.status("copy_file_range", err)
+}

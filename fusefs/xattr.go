@@ -1,0 +1,102 @@
+package fusefs
+
+import (
+	"strings"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+func (fs *filesystem) xattrs(cancel <-chan struct{}, in *fuse.InHeader) ([]sandboxclient.Xattr, error) {
+	fs.cache.Lock()
+	n := fs.cache.Node(in.NodeId).Inode
+	xattrs, known := fs.cache.Xattrs(n)
+	// A file that has just lost its name must not look stale to ls.
+	known = known || (!n.Attr.HasXattrs && n.Name() == nil && in.NodeId != cache.RootNode && fs.open[n] == nil)
+	fs.cache.Unlock()
+	if known {
+		return xattrs, nil
+	}
+	ctx, done := fs.untilKilled(cancel, &in.Caller)
+	defer done()
+	err := fs.perform(ctx, exchange{
+		ask: func() ([]sandboxclient.Op, error) {
+			file, err := fs.fileOf(n)
+			return one(&sandboxclient.Xattrs{File: file}, err)
+		},
+		use: func(r *sandboxclient.Result, _ *cache.Inode) error {
+			if xattrs = r.Xattrs; r.Err == nil {
+				fs.cache.KeepXattrs(n, xattrs, r.Stamp)
+			}
+			return r.Failure()
+		},
+	})
+	return xattrs, err
+}
+
+func (fs *filesystem) GetXAttr(cancel <-chan struct{}, in *fuse.InHeader, name string, dest []byte) (uint32, fuse.Status) {
+	if !strings.HasPrefix(name, sandboxclient.XattrPrefix) {
+		return 0, fuse.ENODATA
+	}
+	xattrs, err := fs.xattrs(cancel, in)
+	if err != nil {
+		return 0, fs.status("getxattr", err)
+	}
+	for _, xattr := range xattrs {
+		if xattr.Name == name {
+			return fill(dest, xattr.Value)
+		}
+	}
+	return 0, fuse.ENODATA
+}
+
+func (fs *filesystem) ListXAttr(cancel <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
+	xattrs, err := fs.xattrs(cancel, in)
+	if err != nil {
+		return 0, fs.status("listxattr", err)
+	}
+	var names []byte
+	for _, xattr := range xattrs {
+		names = append(append(names, xattr.Name...), 0)
+	}
+	return fill(dest, names)
+}
+
+// fill also answers a question for the size alone, which has no room.
+func fill(dest, value []byte) (uint32, fuse.Status) {
+	if len(dest) < len(value) {
+		return uint32(len(value)), fuse.ERANGE
+	}
+	return uint32(copy(dest, value)), fuse.OK
+}
+
+func (fs *filesystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
+	return fs.status("setxattr", fs.setXattr(in.NodeId, &sandboxclient.SetXattr{Name: name, Value: value, Flags: in.Flags}))
+}
+
+func (fs *filesystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return fs.status("removexattr", fs.setXattr(in.NodeId, &sandboxclient.SetXattr{Name: name, Remove: true}))
+}
+
+func (fs *filesystem) setXattr(id uint64, op *sandboxclient.SetXattr) error {
+	switch {
+	case fs.opts.ReadOnly:
+		return unix.EROFS
+	case !strings.HasPrefix(op.Name, sandboxclient.XattrPrefix):
+		return unix.ENOTSUP
+	}
+	n := fs.node(id).Inode
+	return fs.perform(fs.life, exchange{
+		ask: func() (_ []sandboxclient.Op, err error) {
+			op.File, err = fs.fileOf(n)
+			return one(op, err)
+		},
+		use: func(r *sandboxclient.Result, _ *cache.Inode) error {
+			fs.cache.Doubt(n)
+			return r.Failure()
+		},
+	})
+}
