@@ -42,6 +42,7 @@ const (
 	routeSync    = "/sync"
 	routeResume  = "/resume"
 	routeUnmount = "/unmount"
+	routeForce   = "/unmount/force"
 	routeProxy   = "/v1/"
 	routeDebug   = "/debug/"
 )
@@ -57,7 +58,8 @@ func (e *Entry) Socket() string { return e.folder.path(socketFile) }
 
 // Status asks the mount's process how it is. It does not wait for the sandbox.
 func (e *Entry) Status(ctx context.Context) (Status, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, answerTime, e.errSilent())
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTime,
+		errorf(ErrDead, "process %d, which serves %s, %w; continue it, or kill it and mount again", e.PID, e.Dir, errSilent))
 	defer cancel()
 	var status Status
 	err := e.call(ctx, routeStatus, &status)
@@ -73,6 +75,22 @@ func (e *Entry) Sync(ctx context.Context) error { return e.call(ctx, routeSync, 
 // Resume is Sync for a sandbox that has just been started: it first gives a
 // link that has failed the time to come back.
 func (e *Entry) Resume(ctx context.Context) error { return e.call(ctx, routeResume, nil) }
+
+// Warnings say what the user's own git would run or destroy on the mount now.
+// There are none if that cannot be found out.
+func (e *Entry) Warnings(ctx context.Context) []string {
+	carrier, err := e.Carrier()
+	if err != nil {
+		return nil
+	}
+	defer carrier.Close()
+	client, err := sandboxclient.Connect(ctx, carrier, sandboxclient.Options{})
+	if err != nil {
+		return nil
+	}
+	defer client.Close()
+	return gitWarnings(ctx, client)
+}
 
 // Carrier leads to the mount's sandbox, over the mount's own link. The caller closes it.
 func (e *Entry) Carrier() (sandboxclient.Carrier, error) {
@@ -119,9 +137,7 @@ func (e *Entry) errDied() error {
 	return errorf(ErrDead, "the process that served %s has died (its log is %s); run the same `sandmount mount` again", e.Dir, e.Log())
 }
 
-func (e *Entry) errSilent() error {
-	return errorf(ErrDead, "process %d, which serves %s, does not answer; continue it, or kill it and mount again", e.PID, e.Dir)
-}
+var errSilent = errors.New("does not answer")
 
 // A refusal is the body of a control request that failed.
 type refusal struct {

@@ -21,8 +21,6 @@ const (
 	ErrNoFUSE Code = "no_fuse"
 	// ErrBusy is a mount that is in use. The message names the processes.
 	ErrBusy Code = "mount_busy"
-	// ErrUnsettled is a write that the sandbox has not acknowledged.
-	ErrUnsettled Code = "unsettled_writes"
 )
 
 func (c Code) Error() string { return string(c) }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/sandmount/sandmount/fusefs"
 	"github.com/sandmount/sandmount/mount/provision"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -67,7 +68,11 @@ type storedInfo struct {
 
 // Status is what a mount's process knows of itself.
 type Status struct {
-	Link Link `json:"link"`
+	// Link's last error may also be the cause of the last EIO.
+	Link  Link         `json:"link"`
+	Cache fusefs.Stats `json:"cache"`
+	// Notices are the latest that were given to [Point.Notify].
+	Notices []string `json:"notices,omitempty"`
 }
 
 // Link is a snapshot of the link to a sandbox, in the form that crosses

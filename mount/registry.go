@@ -140,12 +140,21 @@ func (f folder) load(table mounttable.Table) (*Entry, error) {
 	return entry, nil
 }
 
-func (f folder) save(info storedInfo) error {
+// replace stores info, and returns a function that brings back what was there.
+func (f folder) replace(info storedInfo) (restore func() error, err error) {
 	info.Version = infoVersion
 	data, err := json.Marshal(diskInfo{info, []byte(info.Dir)})
 	if err != nil {
-		return err
+		return nil, err
 	}
+	restore = func() error { return os.Remove(f.path(infoFile)) }
+	if before, err := os.ReadFile(f.path(infoFile)); err == nil {
+		restore = func() error { return f.write(before) }
+	}
+	return restore, f.write(data)
+}
+
+func (f folder) write(data []byte) error {
 	temp := f.path(infoFile + ".new")
 	if err := os.WriteFile(temp, data, 0o600); err != nil {
 		return err

@@ -9,6 +9,29 @@ import (
 	"github.com/sandmount/sandmount/mount/provision"
 )
 
+func completionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "completion bash|zsh|fish",
+		Short: "Print a shell's completion script",
+		Long:  "Completion prints a script that completes commands, flags, mounts and the names of sessions.",
+		Example: `  source <(sandmount completion bash)
+  sandmount completion zsh > ~/.zfunc/_sandmount
+  sandmount completion fish > ~/.config/fish/completions/sandmount.fish`,
+		ValidArgs: []cobra.Completion{"bash", "zsh", "fish"},
+		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
+			case "zsh":
+				return root.GenZshCompletion(out)
+			case "fish":
+				return root.GenFishCompletion(out, true)
+			default:
+				return root.GenBashCompletionV2(out, true)
+			}
+		},
+	}
+}
+
 func complete(cmd *cobra.Command, flag string, f cobra.CompletionFunc) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, f) // it fails only for a flag that is missing, or has one
 }

@@ -23,15 +23,25 @@ func (a *app) fsCommand() *cobra.Command {
 as the sandbox sees them, and a relative one starts at /workspace/repo. Long
 results come a page at a time.`,
 		Example: `  sandmount fs grep 'func Parse' --glob '*.go' --session fix
+  sandmount fs ls /workspace/attachments
+  sandmount fs glob '**/*_test.go'
   sandmount fs read parser.go --offset 100 --limit 40
   sandmount fs edit parser.go --old 'i <= n' --new 'i < n'
-  date | sandmount fs write /workspace/tmp/stamp`,
+  date | sandmount fs write /workspace/tmp/stamp
+  sandmount fs delete /workspace/tmp/stamp`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return usageErrorf("name an operation: ls, read, grep, glob, write, edit or delete")
 		},
 	}
 	cmd.AddCommand(a.fsList(), a.fsRead(), a.fsGrep(), a.fsGlob(), a.fsWrite(), a.fsEdit(), a.fsDelete())
+	for _, tool := range cmd.Commands() {
+		for example := range strings.SplitSeq(cmd.Example, "\n") {
+			if strings.Contains(example, "fs "+tool.Name()+" ") {
+				tool.Example = example
+			}
+		}
+	}
 	return cmd
 }
 

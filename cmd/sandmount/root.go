@@ -16,6 +16,7 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr *console
 
+	args []string
 	json bool
 	// started is set once the command line has been accepted. An error before then is misuse.
 	started bool
@@ -67,7 +68,7 @@ machine, and publishes the repository in it with credentials that never enter it
 		&cobra.Group{ID: groupSandbox, Title: "Manage sandboxes:"},
 		&cobra.Group{ID: groupAgent, Title: "Serve and watch agents:"},
 	)
-	addGroup(root, groupMount, a.execCommand(), a.syncCommand())
+	addGroup(root, groupMount, a.mountCommand(), a.unmountCommand(), a.execCommand(), a.syncCommand(), a.statusCommand(), a.doctorCommand())
 
 	addGroup(root, groupGit, a.diffCommand(), a.fetchCommand(), a.commitCommand(), a.publishCommand())
 
@@ -75,7 +76,7 @@ machine, and publishes the repository in it with credentials that never enter it
 
 	addGroup(root, groupAgent, a.fsCommand(), a.mcpCommand(), a.activityCommand())
 
-	addGroup(root, "", a.relayCommand(), manCommand())
+	addGroup(root, "", a.relayCommand(), completionCommand(), manCommand())
 	return root
 }
 
@@ -89,6 +90,7 @@ func addGroup(root *cobra.Command, group string, commands ...*cobra.Command) {
 // run carries out a command line and returns the exit status.
 func (a *app) run(ctx context.Context, args []string) int {
 	defer a.close()
+	a.args = args
 	root := a.rootCommand()
 	a.markStart(root)
 	root.SetArgs(args)

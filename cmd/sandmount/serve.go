@@ -147,15 +147,24 @@ func (c *serveCommand) open(token string) (net.Listener, string, error) {
 	return c.openTCP(token)
 }
 
-func (c *serveCommand) openTCP(token string) (net.Listener, string, error) {
+// address returns where to listen, if that can be done safely.
+func (c *serveCommand) address(token string) (*net.TCPAddr, error) {
 	address, err := net.ResolveTCPAddr("tcp", c.listen)
 	switch {
 	case err != nil:
-		return nil, "", usageErrorf("--listen takes HOST:PORT: %w", err)
+		return nil, usageErrorf("--listen takes HOST:PORT: %w", err)
 	case token == "":
-		return nil, "", usageErrorf("a server on TCP needs a token: put a long random one in %s", tokenVariable)
+		return nil, usageErrorf("a server on TCP needs a token: put a long random one in %s", tokenVariable)
 	case !address.IP.IsLoopback() && c.certFile == "":
-		return nil, "", usageErrorf("%s is not a loopback address, so it needs TLS: give --tls-cert and --tls-key", c.listen)
+		return nil, usageErrorf("%s is not a loopback address, so it needs TLS: give --tls-cert and --tls-key", c.listen)
+	}
+	return address, nil
+}
+
+func (c *serveCommand) openTCP(token string) (net.Listener, string, error) {
+	address, err := c.address(token)
+	if err != nil {
+		return nil, "", err
 	}
 	var config *tls.Config
 	if c.certFile != "" {

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandmount/sandmount/internal/doctor"
+	"github.com/sandmount/sandmount/mount"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this machine and its mounts, and say how to mend them",
+		Long: `Doctor checks FUSE, fusermount3, bubblewrap, user namespaces, git, inotify's limits,
+the store and the providers that are in use. For every mount, or the one that is
+named, it checks the process, the link, the sandbox's clock, and whether git on the
+mount would run the sandbox's programs. The exit status is 1 if a check fails.`,
+		Example: `  sandmount doctor
+  sandmount doctor --json | jq '.checks[] | select(.status != "ok")'`,
+		Args: noArgs,
+	}
+	flags := addTargetFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		findings, err := a.examine(cmd.Context(), flags)
+		if err != nil {
+			return err
+		}
+		result := struct {
+			OK     bool             `json:"ok"`
+			Checks []doctor.Finding `json:"checks"`
+		}{!slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Verdict == doctor.Failed }), findings}
+		if err := a.report(result, func(out *console) { printFindings(out, findings) }); err != nil || result.OK {
+			return err
+		}
+		return exitStatus(exitFailure)
+	}
+	return cmd
+}
+
+func (a *app) examine(ctx context.Context, flags *targetFlags) ([]doctor.Finding, error) {
+	home, err := a.home()
+	if err != nil {
+		return nil, err
+	}
+	isolating, err := a.newLocal(false)
+	if err != nil {
+		return nil, err
+	}
+	store, used := doctor.Store(ctx, a.provisioner)
+	providers := a.providers()
+	findings := append(doctor.Machine(ctx, isolating), doctor.StateDir(home), store,
+		doctor.Provider(ctx, "local", providers["local"], true, "SANDMOUNT_HOME"),
+		doctor.Provider(ctx, "docker", providers["docker"], used["docker"] || os.Getenv("DOCKER_HOST") != "", "DOCKER_HOST"),
+		doctor.Provider(ctx, "daiv", providers["daiv"], used["daiv"] || os.Getenv("SANDMOUNT_DAIV_URL") != "", "SANDMOUNT_DAIV_URL and SANDMOUNT_DAIV_KEY"))
+
+	if flags.named() {
+		_, carrier, err := a.peek(ctx, flags.source())
+		if err != nil {
+			return nil, err
+		}
+		defer carrier.Close()
+		return append(findings, doctor.Sandbox(ctx, flags.source().String(), carrier)...), nil
+	}
+	entries, err := a.mounts(func(e *mount.Entry) bool { return e.State != mount.Unmounted })
+	if flags.directory != "" {
+		var p place
+		p, err = a.locate(flags)
+		entries = []*mount.Entry{p.entry}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if len(entries) == 0 {
+		findings = append(findings, doctor.Finding{Check: "mount", Verdict: doctor.OK, Detail: "nothing is mounted"})
+	}
+	for _, e := range entries {
+		findings = append(findings, doctor.Mount(ctx, e)...)
+	}
+	return findings, nil
+}
+
+func printFindings(out *console, findings []doctor.Finding) {
+	styles := map[doctor.Verdict]style{doctor.OK: green, doctor.Warning: yellow, doctor.Failed: red}
+	for _, f := range findings {
+		out.paint(styles[f.Verdict], "%-8s", f.Verdict)
+		out.printf(" %-16s %s\n", f.Check, f.Detail)
+		if f.Fix != "" {
+			out.printf("%26s%s\n", "", f.Fix)
+		}
+	}
+}

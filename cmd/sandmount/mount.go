@@ -1,0 +1,288 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sandmount/sandmount/fusefs"
+	"github.com/sandmount/sandmount/gitbridge"
+	"github.com/sandmount/sandmount/internal/diagnostics"
+	"github.com/sandmount/sandmount/mount"
+	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/mount/workspace"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+type mountCommand struct {
+	*app
+	cmd     *cobra.Command
+	holder  holderFlags
+	sandbox sandboxFlags
+	attach  attachFlags
+
+	options         mount.Options
+	cache, symlinks string
+	foreground      bool
+	parentFD        int
+}
+
+func (a *app) mountCommand() *cobra.Command {
+	c := &mountCommand{app: a, cache: "on", symlinks: "contain", options: mount.Options{CacheBytes: fusefs.DefaultCacheBytes}}
+	c.cmd = &cobra.Command{
+		Use:   "mount DIR",
+		Short: "Make sure that a sandbox exists, and mount its workspace",
+		Long: `Mount gives a session a running sandbox, seeds its workspace if that is new, and
+mounts the workspace at DIR, so that the repository is DIR/repo. It returns when
+the mount is usable, and leaves a process that serves it.
+
+The session's name is derived from DIR unless --session gives one. Flags that are
+omitted keep their stored values. Run again, mount finds the live mount or clears
+a dead one, and starts the sandbox if it has stopped.
+
+With --server, --via or --daiv-session it attaches to a sandbox that is somebody
+else's, and that is never seeded, replaced or destroyed. The token for --server
+is read from SANDMOUNT_TOKEN, and daiv's address and key from SANDMOUNT_DAIV_URL
+and SANDMOUNT_DAIV_KEY.`,
+		Example: `  sandmount mount ~/ws --repo ~/src/project
+  sandmount mount ~/ws --repo https://github.com/spf13/cobra --provider docker
+  sandmount mount ~/ws --via 'ssh box' --root /srv/work
+  sandmount mount ~/ws --server https://box:7070 --tls-ca cert.pem`,
+		Args:              oneDir,
+		ValidArgsFunction: completeDirs,
+		RunE:              func(cmd *cobra.Command, args []string) error { return c.run(cmd.Context(), absolute(args[0])) },
+	}
+	flags := c.cmd.Flags()
+	flags.SortFlags = false
+	c.holder.add(c.cmd)
+	c.sandbox.add(c.cmd)
+	c.attach.add(c.cmd)
+	flags.BoolVar(&c.foreground, "foreground", false, "serve the mount in this process, and log to stderr too; a signal unmounts")
+	flags.BoolVar(&c.options.ReadOnly, "read-only", false, "refuse writes through the mount")
+	addChoice(c.cmd, &c.cache, "cache", "with off, every lookup, read and write goes to the sandbox", "on", "off")
+	flags.Var((*sizeValue)(&c.options.CacheBytes), "cache-size", "the memory that the cache may use")
+	addChoice(c.cmd, &c.symlinks, "symlinks", "with raw, the sandbox's links may lead anywhere on this machine", "contain", "raw")
+	flags.BoolVar(&c.options.AllowOther, "allow-other", false, "admit other users, as far as the files' permissions do")
+	flags.DurationVar(&c.options.IOTimeout, "io-timeout", time.Minute, "how long calls wait through a broken link")
+	flags.IntVar(&c.parentFD, parentFlag, 0, "the socket of the process that waits for the mount")
+	flags.Lookup(parentFlag).Hidden = true
+	return c.cmd
+}
+
+func (c *mountCommand) run(ctx context.Context, dir string) error {
+	if err := c.attach.check(c.cmd); err != nil {
+		return err
+	}
+	if c.options.IOTimeout <= 0 {
+		return usageErrorf("--io-timeout must be above zero")
+	}
+	c.options.NoCache, c.options.RawSymlinks = c.cache == "off", c.symlinks == "raw"
+	if !c.foreground && c.parentFD == 0 {
+		return c.runInBackground(ctx)
+	}
+	if !signal.Ignored(syscall.SIGHUP) {
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
+	// A reader that leaves, as head does, must not end the mount.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	starting, waiter := ctx, (*parent)(nil)
+	if c.parentFD != 0 {
+		waiter = newParent(ctx, c.parentFD)
+		starting = waiter.gone
+	}
+
+	registry, err := c.registry()
+	if err != nil {
+		return err
+	}
+	point, err := registry.Reserve(starting, dir)
+	if errors.Is(err, mount.ErrMounted) && !c.foreground {
+		return c.rejoin(starting, registry, dir)
+	} else if errors.Is(err, mount.ErrMounted) {
+		return fmt.Errorf("%w, so this process cannot serve it; unmount it first", err)
+	} else if err != nil {
+		return err
+	}
+	defer point.Release()
+	return c.serve(ctx, starting, point, waiter)
+}
+
+// source is what the flags ask to have mounted at dir.
+func (c *mountCommand) source(dir string) (_ mount.Source, err error) {
+	if address := c.attach.address(); address != "" {
+		return mount.Source{Address: address}, nil
+	}
+	named := c.holder
+	if named.session == "" {
+		named.session, err = mount.DefaultSession(dir)
+	}
+	return named.source(), err
+}
+
+// serve mounts point within the context starting, and serves it until it is unmounted or ctx ends.
+func (c *mountCommand) serve(ctx, starting context.Context, point *mount.Point, waiter *parent) error {
+	if c.foreground {
+		point.Echo(c.stderr.raw)
+	}
+	c.logger = point.Logger()
+	source, err := c.source(point.Dir())
+	if err != nil {
+		return err
+	}
+	link, err := c.link(starting, source, point)
+	if err != nil {
+		return err
+	}
+	defer link.carrier.Close()
+	m, err := point.Mount(starting, link.carrier, mount.Config{Source: link.source, Options: c.options, Debug: diagnostics.Handler()})
+	if err != nil {
+		return errors.Join(c.attach.advise(err), link.undo())
+	}
+
+	c.warnAll(m.Warnings())
+	if err := c.announce(link.result, mount.Info{Dir: point.Dir(), Source: link.source, PID: os.Getpid()}, false); err != nil {
+		c.logger.Warn("the result was not printed", "cause", err)
+	}
+	if c.attach.via == "" {
+		_ = os.Chdir("/") // so as to keep no other file system busy; --via's command may hold relative paths
+	}
+	if waiter != nil {
+		crashLog, err := point.CrashLog()
+		if err == nil {
+			err = errors.Join(waiter.detach(crashLog), crashLog.Close())
+		}
+		if err != nil {
+			return errors.Join(err, m.Close())
+		}
+	}
+	debug.FreeOSMemory() // what seeding used
+	return m.Wait(ctx)
+}
+
+// A link is the way to the sandbox that is about to be mounted.
+type link struct {
+	carrier sandboxclient.Carrier
+	source  mount.Source
+	result  ensureResult
+	// undo takes back what was made for the mount.
+	undo func() error
+}
+
+func attachedResult(source mount.Source) ensureResult {
+	return ensureResult{Outcome: "attached", names: namesOf(source)}
+}
+
+func (c *mountCommand) link(ctx context.Context, source mount.Source, point *mount.Point) (link, error) {
+	if source.Attached() {
+		carrier, err := c.dial(ctx, &c.attach)
+		return link{carrier, source, attachedResult(source), func() error { return nil }}, err
+	}
+	core, err := c.provisioner(ctx)
+	if err != nil {
+		return link{}, err
+	}
+	undo := workspace.Checkpoint(ctx, core, source.Holder, source.Host)
+	result, err := c.ensure(ctx, source, &c.sandbox)
+	if err != nil {
+		return link{}, err
+	}
+	l := link{source: withHost(source, result.Record), result: newEnsureResult(source, result), undo: func() error { return undo(result) }}
+	// By the time that the sandbox dies there may be no terminal, and no Progress.
+	l.carrier, err = workspace.Carrier(core, result.Record, workspace.Options{Git: gitbridge.Options{Env: os.Environ(), Notify: point.Notify}})
+	if err != nil {
+		return link{}, errors.Join(err, l.undo())
+	}
+	return l, nil
+}
+
+// rejoin is mount for a directory that has a live mount.
+func (c *mountCommand) rejoin(ctx context.Context, registry mount.Registry, dir string) error {
+	entry, _, err := registry.Find(dir)
+	if err != nil {
+		return err
+	}
+	source, err := c.source(dir)
+	if err != nil {
+		return err
+	}
+	if !entry.Source.Attached() && !source.Attached() && firstGiven(c.cmd, "session", "tenant") == "" ||
+		entry.Source.Attached() && !source.Attached() && firstGiven(c.cmd, sandboxFlagNames()...) == "" {
+		source.Holder, source.Address = entry.Source.Holder, entry.Source.Address
+	}
+	if source.Holder != entry.Source.Holder || source.Address != entry.Source.Address {
+		return withCode(string(mount.ErrMounted), fmt.Errorf("%s is a mount of %s; unmount it first, or choose another directory", entry.Dir, entry.Source))
+	}
+	if flag := c.firstDifference(entry.Options); flag != "" {
+		return withCode(string(mount.ErrMounted), fmt.Errorf("%s is mounted with another --%s; unmount it first", entry.Dir, flag))
+	}
+
+	result := attachedResult(source)
+	if !source.Attached() {
+		if source.Host.IsZero() {
+			source.Host = entry.Source.Host
+		}
+		var ensured provision.Result
+		if ensured, err = c.ensure(ctx, source, &c.sandbox); err != nil {
+			return err
+		}
+		result = newEnsureResult(source, ensured)
+	}
+	if err := entry.Resume(ctx); err != nil {
+		return fmt.Errorf("%s is mounted, but cannot reach its sandbox: %w; see `sandmount status`, or unmount it", entry.Dir, err)
+	}
+	c.warnAll(entry.Warnings(ctx))
+	return c.announce(result, entry.Info, true)
+}
+
+// firstDifference returns a flag that was given, and that the live mount does not have.
+func (c *mountCommand) firstDifference(live mount.Options) string {
+	for _, option := range []struct {
+		flag string
+		same bool
+	}{
+		{"read-only", c.options.ReadOnly == live.ReadOnly},
+		{"cache", c.options.NoCache == live.NoCache},
+		{"cache-size", c.options.CacheBytes == live.CacheBytes},
+		{"symlinks", c.options.RawSymlinks == live.RawSymlinks},
+		{"allow-other", c.options.AllowOther == live.AllowOther},
+		{"io-timeout", c.options.IOTimeout == live.IOTimeout},
+	} {
+		if !option.same && c.cmd.Flags().Changed(option.flag) {
+			return option.flag
+		}
+	}
+	return ""
+}
+
+func (c *mountCommand) announce(ensured ensureResult, info mount.Info, already bool) error {
+	result := struct {
+		Mount string `json:"mount"`
+		ensureResult
+		Already bool `json:"already_mounted"`
+		PID     int  `json:"pid"`
+	}{info.Dir, ensured, already, info.PID}
+	if !already && absolute(".") == info.Dir {
+		c.note("This shell is still beneath the mount; enter it with `cd \"$PWD\"`.")
+	}
+	return c.report(result, func(out *console) {
+		if already {
+			out.printf("Found %s mounted at %s", info.Source, info.Dir)
+		} else {
+			out.printf("Mounted %s at %s", info.Source, info.Dir)
+		}
+		if !info.Source.Attached() {
+			out.printf(" (sandbox %s).\nThe repository is %s", ensured.Outcome, filepath.Join(info.Dir, repoDir))
+		}
+		out.printf("\n")
+	})
+}

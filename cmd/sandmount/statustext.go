@@ -1,0 +1,138 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/sandmount/sandmount/gitbridge"
+	"github.com/sandmount/sandmount/internal/termtext"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// maxListed is how many changes or links the text lists. The JSON has them all.
+const maxListed = 20
+
+// field prints one line of a report, under a label or under the line before.
+func (c *console) field(label string, s style, format string, args ...any) {
+	c.paint(bold, "%-12s", label)
+	c.paint(s, "%s\n", termtext.Line(fmt.Sprintf(format, args...)))
+}
+
+func listSome[T any](out *console, label string, items []T, describe func(T) string) {
+	for _, item := range items[:min(len(items), maxListed)] {
+		out.field(label, plain, "%s", describe(item))
+		label = ""
+	}
+	if len(items) > maxListed {
+		out.field("", plain, "and %d more", len(items)-maxListed)
+	}
+}
+
+func (r *statusResult) print(out *console) {
+	if r.Mount != "" {
+		out.field("Mount", plain, "%s (%s)", r.Mount, r.mountFacts())
+	}
+	out.field("Sandbox", plain, "%s", r.sandboxFacts())
+	r.printLink(out)
+	r.printGit(out)
+	listSome(out, "Symlinks", r.Symlinks, func(l oddLink) string {
+		return fmt.Sprintf("%s -> %s is %s, so git on the mount trips on it", l.Path, l.Target, l.Verdict)
+	})
+	listSome(out, "On daiv", r.Limitations, func(s string) string { return s })
+	for _, warning := range r.Warnings {
+		out.field("Warning", yellow, "%s", warning)
+	}
+}
+
+func (r *statusResult) mountFacts() string {
+	facts := []string{fmt.Sprintf("process %d", r.PID)}
+	for _, option := range []struct {
+		set  bool
+		fact string
+	}{
+		{r.Options.ReadOnly, "read-only"},
+		{r.Options.NoCache, "cache off"},
+		{!r.Options.NoCache, fmt.Sprintf("cache %s of %s", formatSize(r.Cache.CacheBytes), formatSize(r.Options.CacheBytes))},
+		{r.Options.RawSymlinks, "raw symlinks"},
+		{r.Options.AllowOther, "open to other users"},
+	} {
+		if option.set {
+			facts = append(facts, option.fact)
+		}
+	}
+	return strings.Join(facts, ", ")
+}
+
+func (r *statusResult) sandboxFacts() string {
+	facts := r.source.String()
+	switch {
+	case r.source.Attached():
+		return facts + ", attached"
+	case !r.source.Host.IsZero():
+		facts += " in " + r.source.Host.String()
+	}
+	if r.Isolated == nil {
+		return facts
+	}
+	isolation := "isolated"
+	if !*r.Isolated {
+		isolation = "NOT isolated"
+	}
+	return fmt.Sprintf("%s: %s, %s, network %s, drive %s", facts, r.Provider, isolation, r.settings.Network, r.settings.Drive)
+}
+
+func (r *statusResult) printLink(out *console) {
+	link := r.Link
+	state, colour := fmt.Sprintf("up, round trip %.1f ms", link.RoundTripMS), green
+	if link.State != sandboxclient.LinkUp {
+		if state, colour = string(link.State), red; !link.Since.IsZero() {
+			state += " since " + ago(link.Since)
+		}
+	}
+	if r.Mount != "" {
+		state += fmt.Sprintf(", pending writes: %d", link.PendingWrites)
+	}
+	out.field("Link", colour, "%s", state)
+	if link.LastError == "" {
+		return
+	}
+	if link.LastErrorAt.IsZero() {
+		out.field("Last error", plain, "%s", link.LastError)
+	} else {
+		out.field("Last error", plain, "%s (%s)", link.LastError, ago(link.LastErrorAt))
+	}
+	if r.Log != "" {
+		out.field("Log", plain, "%s", r.Log)
+	}
+}
+
+func (r *statusResult) printGit(out *console) {
+	if r.GitError != "" {
+		out.field("Repository", plain, "%s", r.GitError)
+	}
+	git := r.Git
+	if git == nil {
+		return
+	}
+	head := fmt.Sprintf("%s at %.12s", cmp.Or(git.Branch, "detached"), git.Commit)
+	if git.Commit == "" {
+		head = git.Branch + ", with no commits yet"
+	}
+	if git.Operation != "" {
+		head += ", in the middle of a " + git.Operation
+	}
+	out.field("Branch", plain, "%s", head)
+	if git.Remote != "" {
+		remote := git.Remote
+		if git.Base != "" {
+			remote += ", base " + git.Base
+		}
+		if git.PublishBranch != "" {
+			remote += ", published as " + git.PublishBranch
+		}
+		out.field("Remote", plain, "%s", remote)
+	}
+	out.field("Unpublished", plain, "%s", cmp.Or(strings.Join(git.Unpublished(), ", "), "nothing"))
+	listSome(out, "", git.Changes, func(c gitbridge.Change) string { return fmt.Sprintf("%-10s %s", c.Kind, c.Path) })
+}

@@ -1,0 +1,58 @@
+package lifecycle_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/harness"
+)
+
+func (s *scene) install() {
+	s.t.Helper()
+	harness.Check(s.t, os.Symlink(harness.Binary(s.t), filepath.Join(s.Bin, "sandmount")))
+}
+
+func page(name string) string { return filepath.Join(harness.ModuleRoot(), name) }
+
+func TestGuide(t *testing.T) {
+	s := newScene(t)
+	harness.Require(t, "tmux", "make")
+	s.install()
+	s.Env = append(s.Env, "AGENT_API_KEY=sesame")
+	agent := filepath.Join(s.Home, "tools/agent/bin/agent")
+	harness.WriteFile(t, agent, "#!/bin/sh\necho \"fixed with $AGENT_API_KEY\" > parser.go\nexec sleep 600\n")
+	harness.Check(t, os.Chmod(agent, 0o755))
+
+	// The blocks run in one shell, whose user gives the agent time to work.
+	var script strings.Builder
+	for _, block := range harness.CodeBlocks(t, page("docs/guide.md"), "sh") {
+		if script.WriteString(block); strings.Contains(block, "tmux new-session") {
+			script.WriteString("until test -s parser.go; do sleep 0.02; done\n")
+		}
+	}
+	mentions(t, s.Sh(s.Home, script.String()), "tests pass", "+fixed with sesame")
+	equal(t, "what was published", s.Git(s.origin, "show", "fix-parser:parser.go"), "fixed with sesame")
+	s.nothingLeft()
+}
+
+func TestReadme(t *testing.T) {
+	s := newScene(t)
+	harness.Require(t, "make", "rg")
+	s.install()
+	var session strings.Builder
+	for line := range strings.Lines(harness.CodeBlocks(t, page("README.md"), "console")[0]) {
+		if command, ok := strings.CutPrefix(line, "$ "); ok {
+			session.WriteString(command)
+		}
+	}
+	s.Sh(s.Home, session.String())
+	equal(t, "the session's commit", s.Git(s.origin, "log", "-1", "--format=%s", "fix-parser"), "Fix the parser")
+
+	// The binary under test stands in for go run, and make test is what is running now.
+	quickStart, _, _ := strings.Cut(harness.CodeBlocks(t, page("README.md"), "sh")[0], "make test")
+	ws := filepath.Join(s.Root, "ws")
+	s.Sh(s.project, strings.NewReplacer("go run ./cmd/sandmount", "sandmount", "/tmp/ws", ws).Replace(quickStart))
+	s.Sh(ws, `diff -r -x .git repo "$1"`, s.project)
+}

@@ -1,0 +1,141 @@
+package lifecycle_test
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/harness"
+)
+
+func TestMainJobOnARealRepository(t *testing.T) {
+	s := newScene(t)
+	harness.Require(t, "rg", "rsync", "sqlite3", "tar", "go")
+	source, origin := s.Corpus(filepath.Join(s.Root, "corpus")), s.Dir("corpus.git")
+	s.Sh(source, `git clone -q --bare . "$1"; git remote add origin "$1"; git fetch -q
+		echo '// not committed' >> net/ip.go; echo untracked > notes.txt`, origin)
+	before := s.Git(source, "status", "--porcelain")
+
+	mounted := s.Sandmount("mount", s.ws, "--repo", source).Run()
+	equal(t, "mount's status", mounted.Code, 0)
+	mentions(t, mounted.Stderr, "2 uncommitted")
+	mentions(t, mounted.Stdout, "created", s.repo)
+	equal(t, "the source afterwards", s.Git(source, "status", "--porcelain"), before)
+	equal(t, "the workspace", s.Sh(s.ws, "echo *"), "attachments home repo skills tmp")
+
+	s.Sh(s.repo, `diff -r -x .git "$1" .`, source)
+	equal(t, "git status on the mount", s.Git(s.repo, "status", "--porcelain"), before)
+	const search = `rg --sort path -c TODO .`
+	equal(t, "rg on the mount", s.Sh(s.repo, search), s.Sh(source, search))
+
+	s.Git(s.repo, "--no-optional-locks", "status")
+	warm := s.status("--no-git").Link.Requests
+	s.Git(s.repo, "--no-optional-locks", "status")
+	equal(t, "requests after a warm git status", s.status("--no-git").Link.Requests, warm)
+
+	s.Sh(s.ws, `tar -C repo -cf - go/token | tar -C tmp -xf -; diff -r repo/go/token tmp/go/token
+		rsync -a "$1/net/mail" tmp/; test -z "$(rsync -ai "$1/net/mail" tmp/)"
+		sed -i 's/^package net$/package net \/\/ edited/' repo/net/dial.go`, source)
+	equal(t, "sqlite3 on the mount", s.Sh(s.ws, `sqlite3 tmp/db 'create table t(n); insert into t values (20), (22); select sum(n) from t'`), "42")
+	goCache, err := exec.Command("go", "env", "GOCACHE").Output()
+	harness.Check(t, err)
+	harness.WriteFile(t, filepath.Join(s.Home, "hello.go"), "package main\n\nfunc main() { print(\"built\") }\n")
+	s.Command("sh", "-ec", `mkdir hello; cd hello; cp ~/hello.go .; go mod init hello; go build -o ../../tmp/hello`).
+		In(s.repo).Env("GOCACHE="+strings.TrimSpace(string(goCache)), "CGO_ENABLED=0", "GOFLAGS=-buildvcs=false", "GOTOOLCHAIN=local").Output()
+	equal(t, "the program built on the mount", s.Sh(s.ws, `tmp/hello 2>&1`), "built")
+
+	equal(t, "exec sees the edit", s.Sandmount("exec", "--", "grep", "-c", "// edited", "dial.go").In(filepath.Join(s.repo, "net")).Output(), "1")
+	s.exec(`echo from the sandbox > generated.txt; rm crypto/md5/md5.go`).Output()
+	equal(t, "the mount sees exec's work", s.Sh(s.repo, `cat generated.txt; test ! -e crypto/md5/md5.go`), "from the sandbox")
+
+	var published, again struct{ Outcome, Branch, Commit string }
+	publish := []string{"publish", "-m", "Fix the parser", "--branch", "fix-parser", "--no-pr", "--json"}
+	s.Sandmount(publish...).In(s.repo).JSON(&published)
+	equal(t, "outcome", published.Outcome, "published")
+	clone := s.Dir("clone")
+	s.Sh(clone, `git clone -q -b fix-parser "$1" .; git fsck --strict; diff -r -x .git . "$2"`, origin, s.repo)
+	equal(t, "the pushed commit", s.Git(clone, "rev-parse", "HEAD"), published.Commit)
+	equal(t, "git status after publishing", s.Git(s.repo, "status", "--porcelain"), "")
+	s.Sandmount(publish...).In(s.repo).JSON(&again)
+	equal(t, "publishing again", again.Outcome, "unchanged")
+
+	s.Sandmount("unmount", s.ws).Output()
+	s.Sandmount("rm", "-C", s.ws).Output()
+	s.nothingLeft()
+}
+
+func TestSandboxSeesNeitherHomeNorEnvironment(t *testing.T) {
+	s := newScene(t)
+	s.Env = append(s.Env, "USERS_SECRET=hunter2")
+	s.mount()
+	seen := s.exec(`env; tr '\0' '\n' < /proc/1/environ; ls "` + s.Home + `" "` + s.State + `" 2>&1 || true`).Output()
+	mentions(t, seen, "HOME=/workspace/home", "No such file")
+	for _, private := range []string{"hunter2", "src", "store.db"} {
+		if strings.Contains(seen, private) {
+			t.Errorf("the sandbox sees %q:\n%s", private, seen)
+		}
+	}
+	if isolated := s.status().Isolated; isolated == nil || !*isolated {
+		t.Error("status does not call the sandbox isolated")
+	}
+}
+
+func TestServerThatIsBusyAThirdOfTheTimeFailsNoCall(t *testing.T) {
+	s := newScene(t)
+	server := s.Serve(s.Dir("sandbox"))
+	backend, err := url.Parse(server.URL())
+	harness.Check(t, err)
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(backend) }, FlushInterval: -1}
+	var requests atomic.Int64
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if requests.Add(1)%3 == 1 {
+			http.Error(w, `{"code":"busy"}`, http.StatusConflict)
+			return
+		}
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		proxy.ServeHTTP(w, req)
+	}))
+	defer front.Close()
+	defer front.CloseClientConnections()
+
+	s.attach(front.URL)
+	s.Sh(s.ws, `git clone -q "$1" repo; cd repo; for i in $(seq 20); do echo $i >> log; done; git add -A; git commit -qm Count`, s.origin)
+	equal(t, "what exec sees", s.exec(`git fsck --strict; git status --porcelain; cat log`).Output(), s.Sh(s.Home, "seq 20"))
+	s.Sandmount("unmount", s.ws).Output()
+	if n := requests.Load(); n < 100 {
+		t.Errorf("only %d requests passed the proxy", n)
+	}
+}
+
+func TestSeeding(t *testing.T) {
+	s := newScene(t)
+	skills := s.Dir("my skills")
+	s.Sh(skills, `mkdir -p review/bin; echo Review > review/SKILL.md; echo true > review/bin/run; chmod +x review/bin/run
+		echo odd > "$(printf 'caf\351')"; ln -s review alias; ln -s ~/.gitconfig outside`)
+	s.Sh(s.project, `git tag v1; echo later > later; git add later; git commit -qm Later; echo dirty > main.go`)
+
+	result := s.Sandmount("mount", "ws/", "--repo", "src/project/", "--ref", "v1", "--skills", skills+"/").Run()
+	equal(t, "status", result.Code, 0)
+	mentions(t, result.Stderr, `"outside" is a link`)
+	equal(t, "only the ref's commits", s.Sh(s.repo, `git status --porcelain; git log --format=%s; cat main.go`), "Start\npackage main // TODO")
+	s.Sh(s.ws, `diff -r -x outside "$1" skills; test -x skills/review/bin/run; test -L skills/outside`, skills)
+
+	// Nothing is seeded twice, and the command still works once its sources are gone.
+	s.Sh(s.ws, `rm -r skills/review repo/pkg "$1" "$2"`, skills, s.project)
+	s.Sandmount("stop", "-C", s.ws).Output()
+	equal(t, "outcome", s.mount("--ref", "v1", "--skills", skills).Outcome, "created")
+	s.Sh(s.ws, `test ! -e skills/review; test ! -e repo/pkg`)
+}
+
+func TestWithoutARepoTheRepositoryIsEmpty(t *testing.T) {
+	s := newScene(t)
+	s.Sandmount("mount", s.ws).Output()
+	mentions(t, s.Git(s.repo, "status"), "No commits yet")
+	mentions(t, s.Sandmount("status").In(s.ws).Output(), "no commits yet")
+}

@@ -1,0 +1,149 @@
+package lifecycle_test
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/harness"
+)
+
+func TestSameCommandBringsTheWorkBack(t *testing.T) {
+	s := newScene(t)
+	mounted, work := s.mount(), ""
+	for _, c := range []struct {
+		name     string
+		mishap   func()
+		outcomes []string
+	}{
+		{"unmount", func() { s.Sandmount("unmount", s.ws).Output() }, []string{"resumed"}},
+		{"stop while mounted", func() { s.Sandmount("stop").In(s.repo).Output() }, []string{"created"}},
+		{"stop after unmount", func() { s.Sandmount("unmount", s.ws).Output(); s.Sandmount("stop", "-C", s.ws).Output() }, []string{"created"}},
+		{"killed mount", func() { s.kill(mounted.PID) }, []string{"resumed"}},
+		// The mount's own process may be the first to notice.
+		{"killed sandbox", func() { s.killSandbox(mounted.Sandbox) }, []string{"replaced", "resumed"}},
+		{"both killed", func() { s.kill(mounted.PID); s.killSandbox(mounted.Sandbox) }, []string{"replaced"}},
+	} {
+		s.Sh(s.repo, `echo "$1" >> work`, c.name)
+		work = strings.TrimSpace(work + "\n" + c.name)
+		c.mishap()
+		if mounted = s.mount(); !slices.Contains(c.outcomes, mounted.Outcome) {
+			t.Errorf("%s: the outcome is %s, want %v", c.name, mounted.Outcome, c.outcomes)
+		}
+		equal(t, c.name+", on the mount", s.Sh(s.repo, `cat work`), work)
+		equal(t, c.name+", in the sandbox", s.exec(`cat work`).Output(), work)
+	}
+	equal(t, "sessions", len(s.list()), 1)
+}
+
+func TestDeadMountIsReportedAndCleared(t *testing.T) {
+	s := newScene(t)
+	s.kill(s.mount().PID)
+	for _, command := range [][]string{{"status"}, {"sync"}, {"exec", "true"}} {
+		refused(t, s.Sandmount(append([]string{"--json", "-C", s.repo}, command...)...).Run(), 1, "mount_dead", "has died", "sandmount mount")
+	}
+	equal(t, "dead mounts", strings.Join(s.list()[0].DeadMounts, ""), s.ws)
+	doctor := s.Sandmount("doctor").Run()
+	equal(t, "doctor's status", doctor.Code, 1)
+	mentions(t, doctor.Stdout, s.ws+" is dead", "sandmount unmount "+s.ws)
+
+	s.Sandmount("unmount", s.ws).Output()
+	equal(t, "mounted", harness.IsMounted(s.ws), false)
+}
+
+func TestMountStartsItsDeadSandboxAgain(t *testing.T) {
+	s := newScene(t)
+	mounted := s.mount()
+	s.Sh(s.repo, `echo before > work`)
+	s.killSandbox(mounted.Sandbox)
+	equal(t, "exec at once", s.exec(`cat work`).Output(), "before")
+	s.Sh(s.repo, `echo after >> work`)
+	equal(t, "the work", s.exec(`cat work`).Output(), "before\nafter")
+	now := s.status()
+	equal(t, "it is the same instance", now.Instance == mounted.Instance, false)
+	mentions(t, strings.Join(now.Warnings, "\n"), "started again")
+}
+
+func TestMountTellsOfAWorkspaceThatDiedWithItsSandbox(t *testing.T) {
+	s := newScene(t)
+	mounted := s.mount("--drive", "none")
+	s.Sh(s.repo, `echo doomed > work`)
+	s.killSandbox(mounted.Sandbox)
+	s.Sandmount("sync", "-C", s.ws).Output()
+	equal(t, "the new workspace", s.Sh(s.repo, `echo *`), "Makefile main.go pkg")
+	mentions(t, strings.Join(s.status().Warnings, "\n"), "on no drive")
+}
+
+func TestMountDoesNotUndoStopOrRm(t *testing.T) {
+	s := newScene(t)
+	s.mount()
+	mentions(t, s.Sandmount("stop", "-C", s.ws).Run().Stderr, "still mounted")
+	s.awaitLink("stopped", func(l link) bool { return l.State == "failed" && strings.Contains(l.LastError, "is stopped") })
+	mentions(t, s.Command("mkdir", filepath.Join(s.ws, "new")).Run().Stderr, "Input/output error")
+	refused(t, s.Sandmount("exec", "--json", "-C", s.ws, "true").Run(), 1, "session_torn_down", "is stopped")
+	equal(t, "state", s.list()[0].State, "stopped")
+
+	s.Sandmount("rm", "-C", s.ws).Output()
+	s.awaitLink("removed", func(l link) bool { return strings.Contains(l.LastError, "has been removed") })
+	mentions(t, s.Command("mkdir", filepath.Join(s.ws, "new")).Run().Stderr, "Stale file handle")
+	equal(t, "state", s.list()[0].State, "removed")
+	s.Sandmount("unmount", s.ws).Output()
+	s.awaitProcesses(0)
+}
+
+func TestMountFollowsAReplacedSandbox(t *testing.T) {
+	s := newScene(t)
+	first := s.mount("--generation", "1")
+	s.Sh(s.repo, `echo kept > work`)
+	var second mountResult
+	s.Sandmount("ensure", "--session", first.Session, "--generation", "2", "--json").JSON(&second)
+	equal(t, "outcome", second.Outcome, "replaced")
+	s.Sh(s.repo, `echo added >> work`)
+	equal(t, "the work", s.exec(`cat work`).Output(), "kept\nadded")
+	equal(t, "instance", s.status().Instance, second.Instance)
+	third := s.mount()
+	equal(t, "an omitted flag keeps its value", third.Instance, second.Instance)
+	equal(t, "the mount's process", third.PID, first.PID)
+}
+
+func TestMountFindsTheLiveMount(t *testing.T) {
+	s := newScene(t)
+	s.ws = filepath.Join(s.Home, "odd \\040 n\xe4me\n")
+	s.Env = append(s.Env, "SANDMOUNT_HOME="+filepath.Join(s.State, strings.Repeat("long", 40)))
+	var racers []*harness.Process
+	for range 4 {
+		racers = append(racers, s.Sandmount("mount", s.ws, "--session", "named", "--json").Start())
+	}
+	made := 0
+	for _, racer := range racers {
+		result := racer.Wait()
+		equal(t, "a racer's status: "+result.Stderr, result.Code, 0)
+		made += strings.Count(result.Stdout, `"already_mounted":false`)
+	}
+	equal(t, "racers that mounted", made, 1)
+
+	harness.Check(t, os.Symlink(s.ws, filepath.Join(s.Home, "link")))
+	var found mountResult
+	s.Sandmount("mount", "link/", "--json").JSON(&found)
+	equal(t, "found by another spelling", found.Already && found.Session == "named", true)
+	refused(t, s.Sandmount("mount", "link", "--session", "other", "--json").Run(), 1, "already_mounted", `session "named"`, "unmount")
+	refused(t, s.Sandmount("mount", "link", "--read-only", "--json").Run(), 1, "already_mounted", "--read-only")
+	refused(t, s.Sandmount("mount", "link", "--repo", s.project, "--json").Run(), 1, "settings_conflict", "no repo")
+	refused(t, s.Sandmount("mount", "link/tmp/inner", "--json").Run(), 1, "bad_directory", "inside the mount")
+	refused(t, s.Sandmount("mount", "link", "--json").Env("SANDMOUNT_HOME="+s.Dir("other")).Run(), 1, "foreign_mount", "SANDMOUNT_HOME")
+	s.Sandmount("unmount", "link").Output()
+}
+
+func TestBackgroundProcessLetsGoOfItsCaller(t *testing.T) {
+	s := newScene(t)
+	// The pipeline ends only if no descriptor of it stays open.
+	mentions(t, s.Sh(s.Home, `"$1" mount ws 2>&1 7>&1 | cat`, harness.Binary(t)), "Mounted")
+	var found mountResult
+	s.Sandmount("mount", s.ws, "--json").JSON(&found)
+	group, err := syscall.Getpgid(found.PID)
+	harness.Check(t, err)
+	equal(t, "its process group", group, found.PID)
+}

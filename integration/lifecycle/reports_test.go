@@ -1,0 +1,93 @@
+package lifecycle_test
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/harness"
+)
+
+func TestReportsWarnOfWhatWouldAffectLocalGit(t *testing.T) {
+	s := newScene(t)
+	s.mount()
+	equal(t, "warnings at first", len(s.status().Warnings), 0)
+	s.exec(`ln -s /usr/bin/python3 outside; ln -s /workspace/repo/main.go absolute; ln -s ../main.go pkg/fine; git add -A
+		git worktree add -q /workspace/tmp/tree; git config core.pager ./pager; cp /bin/true .git/hooks/post-checkout`).Output()
+	equal(t, "odd links", fmt.Sprint(s.status().Symlinks), "[{absolute rewritten} {outside refused}]")
+
+	again := s.Sandmount("mount", s.ws).Run().Stderr
+	s.Sandmount("unmount", s.ws).Output()
+	for _, text := range []string{again, s.Sandmount("mount", s.ws).Run().Stderr, s.Sandmount("status", "-C", s.ws).Output(), s.Sandmount("doctor").Output()} {
+		mentions(t, text, "core.pager=./pager", "post-checkout", "/workspace/tmp/tree", "prune")
+	}
+}
+
+func TestReportsPrintNoControlSequenceOfTheSandbox(t *testing.T) {
+	s := newScene(t)
+	s.mount()
+	s.exec(`evil=$(printf '\033[31m\033]0;x\007\302\233'); touch "a${evil}b" "$(printf 'c\nLink        forged')"
+		ln -s "/$evil" link; git add link; git config core.editor "$evil"; git checkout -qb "$(printf 'x\302\233y')"`).Output()
+	for _, args := range [][]string{{"status"}, {"status", "--json"}, {"doctor"}, {"mount", s.ws}} {
+		result := s.Sandmount(args...).In(s.ws).Run()
+		text := result.Stdout + result.Stderr
+		mentions(t, text, "core.editor")
+		if strings.ContainsAny(text, "\x1b\a\u009b") || strings.Contains(text, `\u001b`) || strings.Contains(text, "\nLink        forged") {
+			t.Errorf("%v printed %q", args, text)
+		}
+	}
+}
+
+func TestColourAndProgressOnlyOnATerminal(t *testing.T) {
+	s := newScene(t)
+	const green, erase = "\x1b[32m", "\r\x1b[K"
+	show := func(env []string, args ...string) string {
+		term := s.onTerminal(env, args...)
+		equal(t, "status", term.wait(), 0)
+		return term.text()
+	}
+	mentions(t, show(nil, "mount", s.ws, "--repo", s.project), "Checking out files"+erase, "Mounted")
+	mentions(t, show(nil, "status", "-C", s.ws), green)
+	for name, text := range map[string]string{
+		"NO_COLOR":  show([]string{"NO_COLOR=1"}, "status", "-C", s.ws),
+		"TERM=dumb": show([]string{"TERM=dumb"}, "status", "-C", s.ws),
+		"a pipe":    s.Sandmount("ensure", "--session", "piped", "--repo", s.project).Run().Stderr + s.Sandmount("status", "-C", s.ws).Output(),
+	} {
+		if strings.Contains(text, "\x1b") || strings.Contains(text, "Checking out") {
+			t.Errorf("%s: %q", name, text)
+		}
+	}
+}
+
+func TestSandboxWithoutBubblewrapIsCalledSo(t *testing.T) {
+	s := newScene(t)
+	harness.WriteFile(t, s.Bin+"/bwrap", "#!/bin/sh\necho 'bwrap: No permissions to create a new namespace' >&2; exit 1\n")
+	harness.Check(t, os.Chmod(s.Bin+"/bwrap", 0o755))
+	mentions(t, s.Sandmount("mount", s.ws).Run().Stderr, "warning: ", "not isolated")
+	mentions(t, s.Sandmount("status", "-C", s.ws).Output(), "NOT isolated")
+	equal(t, "isolated", *s.status().Isolated, false)
+	mentions(t, s.Sandmount("doctor").Output(), "warning  bubblewrap", "No permissions")
+}
+
+func TestDoctorOnAHealthyMachine(t *testing.T) {
+	s := newScene(t)
+	s.mount()
+	var report struct {
+		OK     bool
+		Checks []struct{ Check, Status, Fix string }
+	}
+	s.Sandmount("doctor", "--json").JSON(&report)
+	var checks []string
+	for _, c := range report.Checks {
+		checks = append(checks, c.Check)
+		equal(t, c.Check+" has a fix", c.Fix != "", c.Status != "ok")
+	}
+	equal(t, "ok", report.OK, true)
+	equal(t, "checks", strings.Join(checks, ", "),
+		"fuse, fusermount3, bubblewrap, user namespaces, git, inotify, state, store, provider local, provider docker, provider daiv, mount, clock")
+
+	broken := s.Sandmount("doctor").Env("PATH="+s.Bin, "DOCKER_HOST=unix://"+s.Root+"/no-engine.sock").Run()
+	equal(t, "status with no programs", broken.Code, 1)
+	mentions(t, broken.Stdout, "install the git package", "install the bubblewrap package", "install the fuse3 package", "check DOCKER_HOST")
+}

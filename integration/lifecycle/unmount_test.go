@@ -1,0 +1,118 @@
+package lifecycle_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/harness/netfault"
+)
+
+// hold starts a script that then stays, with whatever it has opened.
+func (s *scene) hold(dir, script string) *harness.Process {
+	s.t.Helper()
+	p := s.Command("sh", "-ec", script+"; echo ready; exec sleep 600").In(dir).Start()
+	p.AwaitOutput("ready")
+	return p
+}
+
+func TestUnmountNamesWhatKeepsTheMountBusy(t *testing.T) {
+	s := newScene(t)
+	mounted := s.mount()
+	shell, writer := s.hold(s.repo, ":"), s.hold(s.Home, `exec 3> ws/repo/open; echo unclosed >&3`)
+	refused(t, s.Sandmount("unmount", s.ws, "--json").Run(), 1, "mount_busy",
+		fmt.Sprintf("(pid %d) works in %q", shell.Pid, s.repo), fmt.Sprintf("(pid %d) has open %q", writer.Pid, s.repo+"/open"), "--force")
+	equal(t, "the mount goes on", s.Sh(s.repo, `cat open`), "unclosed")
+
+	refused(t, s.Sandmount("unmount", s.repo, "--json").Run(), 1, "not_mounted", "inside the mount at "+s.ws)
+	shell.Kill()
+	writer.Kill()
+	s.Sandmount("unmount", ".").In(s.ws).Output()
+	equal(t, "mounted", harness.IsMounted(s.ws), false)
+	s.awaitExit(mounted.PID)
+	equal(t, "the sandbox goes on", s.list()[0].State, "running")
+	refused(t, s.Sandmount("unmount", s.ws, "--json").Run(), 1, "not_mounted", "is not mounted")
+}
+
+func TestEndingAMountThatIsInUseSettlesItsWrites(t *testing.T) {
+	s := newScene(t)
+	server := s.Serve(s.Dir("sandbox"))
+	for name, end := range map[string]func(pid int){
+		"force":  func(int) { s.Sandmount("unmount", "--force", s.ws).Output() },
+		"signal": func(pid int) { harness.Check(t, syscall.Kill(pid, syscall.SIGTERM)) },
+	} {
+		mounted := s.attach(server.URL())
+		s.hold(s.ws, `exec 3> `+name+`; echo unclosed >&3`)
+		end(mounted.PID)
+		s.awaitExit(mounted.PID)
+		equal(t, name+": mounted", harness.IsMounted(s.ws), false)
+		equal(t, name+": the file", harness.ReadFile(t, filepath.Join(server.Root, name)), "unclosed\n")
+	}
+}
+
+func TestStatusAndUnmountWorkWithTheLinkDown(t *testing.T) {
+	for name, outage := range map[string]func(*netfault.Proxy){"refused": (*netfault.Proxy).Refuse, "silent": (*netfault.Proxy).Stall} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			server := s.Serve(s.Dir("sandbox"))
+			proxy := netfault.Start(t, server.Addr, netfault.Link{})
+			// Were either command to wait for the link, the test would time out first.
+			mounted := s.attach(proxy.URL(), "--io-timeout", "1h")
+			s.Sh(s.ws, `echo acknowledged > file`)
+			if up := s.status().Link; up.State != "up" || up.RoundTripMS <= 0 || up.LastError != "" {
+				t.Errorf("a healthy link: %+v", up)
+			}
+			outage(proxy)
+			s.awaitLink("down", func(l link) bool { return l.State == "down" && l.LastError != "" })
+			mentions(t, s.Sandmount("status", "-C", s.ws).Output(), "down since", "Last error")
+			s.Sandmount("unmount", s.ws).Output()
+			equal(t, "mounted", harness.IsMounted(s.ws), false)
+			s.awaitExit(mounted.PID)
+			equal(t, "the file", harness.ReadFile(t, filepath.Join(server.Root, "file")), "acknowledged\n")
+		})
+	}
+}
+
+func TestWritesThatWaitForTheLinkAreShownAndKept(t *testing.T) {
+	s := newScene(t)
+	server := s.Serve(s.Dir("sandbox"))
+	proxy := netfault.Start(t, server.Addr, netfault.Link{})
+	s.attach(proxy.URL())
+	writer := s.Command("sh", "-ec", `mkfifo go; exec > ws/file; echo opened >&2; read line < go; echo "$line"`).Start()
+	writer.Await(func() error { return mentioned(writer.Stderr(), "opened") })
+	proxy.Refuse()
+	s.Sh(s.Home, `echo late > go`)
+	s.awaitLink("holding a write", func(l link) bool { return l.PendingWrites > 0 })
+
+	refused(t, s.Sandmount("unmount", s.ws, "--json").Run(), 1, "mount_busy", "--force")
+	proxy.Restore()
+	equal(t, "the writer's status", writer.Wait().Code, 0)
+	s.Sandmount("unmount", s.ws).Output()
+	equal(t, "the file", harness.ReadFile(t, filepath.Join(server.Root, "file")), "late\n")
+}
+
+func mentioned(text, phrase string) error {
+	if !strings.Contains(text, phrase) {
+		return fmt.Errorf("no %q in %q", phrase, text)
+	}
+	return nil
+}
+
+func TestForegroundMountEndsWithItsMount(t *testing.T) {
+	s := newScene(t)
+	server := s.Serve(s.Dir("sandbox"))
+	for name, end := range map[string]func(*harness.Mount){
+		"Ctrl-C":      func(m *harness.Mount) { m.Signal(syscall.SIGINT) },
+		"hangup":      func(m *harness.Mount) { m.Signal(syscall.SIGHUP) },
+		"unmount":     func(m *harness.Mount) { s.Sandmount("unmount", m.Dir).Output() },
+		"fusermount3": func(m *harness.Mount) { s.Command("fusermount3", "-u", m.Dir).Output() },
+	} {
+		m := s.Mount(server.URL())
+		end(m)
+		equal(t, name+": exit status", m.Wait().Code, 0)
+		equal(t, name+": mounted", harness.IsMounted(m.Dir), false)
+	}
+}

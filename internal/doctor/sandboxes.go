@@ -1,0 +1,120 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/sandmount/sandmount/gitbridge"
+	"github.com/sandmount/sandmount/mount"
+	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// StateDir checks that the state directory, which holds workspaces and the store's secret, is private.
+func StateDir(dir string) Finding {
+	const check = "state"
+	info, err := os.Stat(dir)
+	switch {
+	case err != nil:
+		return found(check, Failed, "%v", err).fix("set SANDMOUNT_HOME to a directory that you can write")
+	case info.Mode().Perm()&0o077 != 0:
+		return found(check, Warning, "other users can look into %s", dir).fix("run `chmod 700 %s`", dir)
+	}
+	return found(check, OK, "%s", dir)
+}
+
+// Store checks that the store opens and can be read, and returns the providers that its holders use.
+func Store(ctx context.Context, open func(context.Context) (*provision.Core, error)) (Finding, map[string]bool) {
+	ctx, cancel := patiently(ctx)
+	defer cancel()
+	var holders []provision.Status
+	core, err := open(ctx)
+	if err == nil {
+		holders, err = core.List(ctx, provision.ListOptions{})
+	}
+	if err != nil {
+		return found("store", Failed, "%v", err).fix("check SANDMOUNT_HOME, SANDMOUNT_STORE and SANDMOUNT_SECRET"), nil
+	}
+	used := map[string]bool{}
+	for _, h := range holders {
+		used[h.Owner.Settings.Provider] = true
+	}
+	return found("store", OK, "sessions and environments: %d", len(holders)), used
+}
+
+// Provider checks that a provider answers. One that is neither set up nor used is not contacted.
+func Provider(ctx context.Context, name string, p provision.Provider, inUse bool, variables string) Finding {
+	check := "provider " + name
+	if !inUse {
+		return found(check, Skipped, "it is not in use").fix("to have it checked, set %s", variables)
+	}
+	ctx, cancel := patiently(ctx)
+	defer cancel()
+	var err error
+	if lister, ok := p.(provision.Lister); ok {
+		_, err = lister.List(ctx) // where there are images, Prepare would pull one
+	} else {
+		err = p.Prepare(ctx, provision.Spec{Network: provision.NetworkOpen, DriveMode: provision.DriveNone, Progress: func(string) {}})
+	}
+	if err != nil {
+		return found(check, Failed, "%v", err).fix("check %s", variables)
+	}
+	return found(check, OK, "it answers")
+}
+
+// Mount checks a mount's process, its link and its sandbox.
+func Mount(ctx context.Context, e *mount.Entry) []Finding {
+	const check = "mount"
+	if e.State == mount.Dead {
+		return []Finding{found(check, Failed, "%s is dead: its process has gone", e.Dir).
+			fix("run the same `sandmount mount` again, or `sandmount unmount %s`", e.Dir)}
+	}
+	status, err := e.Status(ctx)
+	if err != nil {
+		return []Finding{remedied(check, Failed, err.Error())}
+	}
+	if status.Link.State != sandboxclient.LinkUp {
+		return []Finding{found(check, Failed, "%s cannot reach %s: %s", e.Dir, e.Source, status.Link.LastError).
+			fix("start the sandbox or mend the link, and the mount goes on by itself; or run `sandmount unmount %s`", e.Dir)}
+	}
+	carrier, err := e.Carrier()
+	if err != nil {
+		return []Finding{remedied(check, Failed, err.Error())}
+	}
+	defer carrier.Close()
+	return append([]Finding{found(check, OK, "%s shows %s", e.Dir, e.Source)}, Sandbox(ctx, e.Dir, carrier)...)
+}
+
+// Sandbox checks a sandbox's clock, and what its repository would make the user's git do.
+func Sandbox(ctx context.Context, name string, carrier sandboxclient.Carrier) []Finding {
+	ctx, cancel := patiently(ctx)
+	defer cancel()
+	client, err := sandboxclient.Connect(ctx, carrier, sandboxclient.Options{})
+	if err != nil {
+		return []Finding{found("sandbox", Failed, "%s: %v", name, err).fix("see `sandmount status`")}
+	}
+	defer client.Close()
+	findings := []Finding{clock(name, client.Info().ClockSkew, client.Link().RoundTrip)}
+	if hazards, err := gitbridge.New(client, gitbridge.Options{}).Hazards(ctx); err == nil {
+		for _, warning := range hazards.Warnings() {
+			findings = append(findings, remedied("repository", Warning, name+": "+warning))
+		}
+	}
+	return findings
+}
+
+// clock allows for the round trip, within which the skew cannot be known.
+func clock(name string, skew, roundTrip time.Duration) Finding {
+	const check, tolerance = "clock", 2 * time.Second
+	if skew.Abs() <= tolerance+roundTrip {
+		return found(check, OK, "%s: the sandbox's clock agrees with this machine's", name)
+	}
+	offset := fmt.Sprintf("%s ahead", skew.Round(time.Second))
+	if skew < 0 {
+		offset = fmt.Sprintf("%s behind", skew.Abs().Round(time.Second))
+	}
+	return found(check, Warning, "%s: clock skew: the sandbox is %s, so make and git may misjudge its files' times", name, offset).
+		fix("turn on time synchronisation on both machines, as with `sudo timedatectl set-ntp true`")
+}

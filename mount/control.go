@@ -1,0 +1,91 @@
+package mount
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// listen binds the control socket. Only the folder's mode guards it.
+func (f folder) listen() (net.Listener, error) {
+	if err := os.Remove(f.path(socketFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	dir, err := os.Open(string(f))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	// An address holds only 107 bytes; a descriptor's path always fits.
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketFile)})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false) // by then that path means something else
+	return listener, nil
+}
+
+func (m *Mount) serveControl(listener net.Listener, debug http.Handler) {
+	mux := http.NewServeMux()
+	mux.Handle(routeProxy, m.proxy)
+	if debug != nil {
+		mux.Handle(routeDebug, debug)
+	}
+	mux.HandleFunc(routeStatus, func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, m.status()) })
+	for route, act := range map[string]func(context.Context) error{
+		routeFlush:   m.fs.Flush,
+		routeSync:    m.fs.Sync,
+		routeResume:  m.resume,
+		routeUnmount: func(ctx context.Context) error { return m.unmount(ctx, false) },
+		routeForce:   func(ctx context.Context) error { return m.unmount(ctx, true) },
+	} {
+		mux.HandleFunc("POST "+route, func(w http.ResponseWriter, req *http.Request) {
+			if err := act(req.Context()); err != nil {
+				r := refusal{Message: err.Error()}
+				errors.As(err, &r.Code)
+				errors.As(err, &r.Cause)
+				reply(w, http.StatusInternalServerError, r)
+			}
+		})
+	}
+	m.control = &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
+	go func() {
+		if err := m.control.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			m.point.Logger().Error("the control socket has failed", "cause", err)
+		}
+	}()
+}
+
+func reply[T Status | refusal](w http.ResponseWriter, code int, body T) {
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(body) // the asker has gone
+}
+
+func (m *Mount) status() Status {
+	status := Status{Link: LinkOf(m.client), Cache: m.fs.Stats(), Notices: m.point.latestNotices()}
+	status.Link.Relayed = m.proxy.Requests()
+	if status.Cache.LastErrorAt.After(status.Link.LastErrorAt) {
+		status.Link.LastError, status.Link.LastErrorAt = status.Cache.LastError, status.Cache.LastErrorAt
+	}
+	return status
+}
+
+// resume outwaits the pause between the client's tries at a link that has failed.
+func (m *Mount) resume(ctx context.Context) error {
+	waiting, cancel := context.WithTimeout(ctx, answerTime)
+	defer cancel()
+	for m.client.Link().State != sandboxclient.LinkUp {
+		if pause(waiting) != nil {
+			return &sandboxclient.Error{Code: sandboxclient.ErrUnavailable, Message: LinkOf(m.client).LastError}
+		}
+	}
+	return m.fs.Sync(ctx)
+}

@@ -1,0 +1,111 @@
+package mount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+
+	"github.com/sandmount/sandmount/fusefs"
+	"github.com/sandmount/sandmount/mount/internal/mounttable"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// Unmount ends the mount at dir, live or dead, and returns its resolved path
+// once the process that served it has let go. A mount that is in use gives
+// [ErrBusy] and stays, unless force is set.
+func (r Registry) Unmount(ctx context.Context, dir string, force bool) (string, error) {
+	e, within, err := r.Find(dir)
+	switch {
+	case errors.Is(err, ErrForeign):
+		// Nobody serves a dead mount, so whoever may unmount it may clear it.
+		if _, dir, resolveErr := resolve(dir); resolveErr == nil && clearDead(dir) == nil {
+			return dir, nil
+		}
+		return "", err
+	case errors.Is(err, ErrNotMounted) || err == nil && e.State == Unmounted:
+		return "", errorf(ErrNotMounted, "%s is not mounted; `sandmount list` shows what is", dir)
+	case err != nil:
+		return "", err
+	case within != "":
+		return "", errorf(ErrNotMounted, "%s is inside the mount at %s; name that directory", dir, e.Dir)
+	}
+	return e.Dir, e.unmount(ctx, force)
+}
+
+func (e *Entry) unmount(ctx context.Context, force bool) error {
+	_, err := e.Status(ctx)
+	if errors.Is(err, errSilent) {
+		if force {
+			return fusefs.Unmount(e.Dir)
+		}
+		return err
+	}
+	if route := routeUnmount; err == nil {
+		if force {
+			route = routeForce
+		}
+		err = e.call(ctx, route, nil)
+	}
+	if err != nil && !errors.Is(err, ErrDead) {
+		return err
+	}
+	lock, lockErr := e.folder.await(ctx)
+	if err == nil && errors.Is(lockErr, ErrMounted) {
+		return nil // somebody has mounted it anew
+	} else if lockErr != nil {
+		return lockErr
+	}
+	defer lock.Close()
+	return clearDead(e.Dir)
+}
+
+// unmount runs in the mount's own process.
+func (m *Mount) unmount(ctx context.Context, force bool) error {
+	settling, cancel := m.whileReachable(ctx)
+	defer cancel()
+	err := m.fs.Unmount(settling)
+	switch {
+	case err == nil:
+		return nil
+	case force:
+		m.point.Logger().Warn("detaching by force", "cause", err)
+		if err := m.fs.Detach(); err != nil {
+			return fmt.Errorf("detach %s: %w", m.point.dir, err)
+		}
+		m.forcedOnce.Do(func() { close(m.forced) })
+		return nil
+	case errors.Is(err, syscall.EBUSY):
+		return errBusy(m.point.dir)
+	}
+	return err
+}
+
+// whileReachable returns a context that ends when the link is down. No write
+// that then waits for the link has been acknowledged.
+func (m *Mount) whileReachable(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for pause(ctx) == nil && m.client.Link().State == sandboxclient.LinkUp {
+		}
+	}()
+	return ctx, cancel
+}
+
+func errBusy(dir string) error {
+	const most = 8
+	users := mounttable.Users(dir)
+	var reasons []string
+	for _, user := range users[:min(len(users), most)] {
+		reasons = append(reasons, user.String())
+	}
+	switch {
+	case len(users) == 0:
+		reasons = append(reasons, "another user's process has it open, or something is mounted inside it")
+	case len(users) > most:
+		reasons = append(reasons, fmt.Sprintf("and %d more", len(users)-most))
+	}
+	return errorf(ErrBusy, "%s is busy: %s; leave or close it, or use `sandmount unmount --force`", dir, strings.Join(reasons, ", "))
+}
