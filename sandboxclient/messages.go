@@ -35,38 +35,61 @@ type (
 	Tenure = wire.Tenure
 )
 
-// The operations that [Client.Do] takes, as pointers. Each has a File, and does
-// what the system call of its name does; docs/protocol.md describes them.
+// The operations that [Client.Do] takes, as pointers. docs/protocol.md describes them.
 type (
 	// Op is any operation.
 	Op = wire.Op
 	// Result answers one operation.
 	Result = wire.Result
 
-	Stat     = wire.Stat
-	Lookup   = wire.Lookup
-	List     = wire.List
-	Walk     = wire.Walk
-	Open     = wire.Open
-	Read     = wire.Read
-	Seek     = wire.Seek
-	Xattrs   = wire.Xattrs
-	StatFS   = wire.StatFS
-	Create   = wire.Create
-	Make     = wire.Make
-	Link     = wire.Link
-	Remove   = wire.Remove
-	Rename   = wire.Rename
-	SetAttr  = wire.SetAttr
-	Write    = wire.Write
+	// Stat gives a file's attributes.
+	Stat = wire.Stat
+	// Lookup gives what one name in a directory leads to.
+	Lookup = wire.Lookup
+	// List gives all the entries of a directory.
+	List = wire.List
+	// Walk lists a subtree, within a budget.
+	Walk = wire.Walk
+	// Open opens a handle, and gives the file's attributes and first bytes.
+	Open = wire.Open
+	// Read gives a range of bytes.
+	Read = wire.Read
+	// Seek finds the next data or hole.
+	Seek = wire.Seek
+	// Xattrs gives a file's extended attributes.
+	Xattrs = wire.Xattrs
+	// StatFS gives the file system's size and free space.
+	StatFS = wire.StatFS
+	// Create makes or opens a regular file.
+	Create = wire.Create
+	// Make makes a directory, a symbolic link or a special file.
+	Make = wire.Make
+	// Link makes a hard link.
+	Link = wire.Link
+	// Remove removes a name.
+	Remove = wire.Remove
+	// Rename moves a name, or exchanges two.
+	Rename = wire.Rename
+	// SetAttr changes a mode, an owner, a size or times.
+	SetAttr = wire.SetAttr
+	// Write writes at an offset, or appends.
+	Write = wire.Write
+	// Allocate reserves space, or punches a hole.
 	Allocate = wire.Allocate
-	Copy     = wire.Copy
+	// Copy copies bytes between two files, inside the sandbox.
+	Copy = wire.Copy
+	// SetXattr sets or removes an extended attribute.
 	SetXattr = wire.SetXattr
-	Fsync    = wire.Fsync
-	Close    = wire.Close
-	Lock     = wire.Lock
+	// Fsync puts a file on the sandbox's disk.
+	Fsync = wire.Fsync
+	// Close closes a handle.
+	Close = wire.Close
+	// Lock takes or releases a flock or fcntl lock.
+	Lock = wire.Lock
+	// TestLock finds a lock that stands in the way.
 	TestLock = wire.TestLock
-	Sync     = wire.Sync
+	// Sync brings the change stream up to date.
+	Sync = wire.Sync
 )
 
 // Values for the fields of operations.

@@ -182,7 +182,7 @@ func (s *Session) hold(handle wire.Handle, f *file) error {
 	return nil
 }
 
-func (b *Batch) close(handle wire.Handle) error {
+func (b *Batch) close(handle wire.Handle) {
 	b.mu.Lock()
 	f := b.handles[handle]
 	delete(b.handles, handle)
@@ -193,7 +193,6 @@ func (b *Batch) close(handle wire.Handle) error {
 		}
 		f.release()
 	}
-	return nil
 }
 
 func (b *Batch) open(op *wire.Open, r *wire.Result) error {

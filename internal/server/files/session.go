@@ -124,7 +124,8 @@ func (b *Batch) dispatch(ctx context.Context, op wire.Op, r *wire.Result) (err e
 	case *wire.Open:
 		return b.open(op, r)
 	case *wire.Close:
-		return b.close(op.Handle)
+		b.close(op.Handle)
+		return nil
 	case *wire.Sync:
 		b.End()
 		r.Through = b.watcher.Sync(op.Quick)
