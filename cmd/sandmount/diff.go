@@ -20,7 +20,7 @@ With -C DIR outside any mount, it shows the clone there.`,
 		Example: `  sandmount diff
   sandmount diff --name-status
   sandmount diff --base main      # the whole pull request, published or not`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 	}
 	flags := addRepositoryFlags(cmd)
 	flags.readOnly = true
@@ -50,8 +50,11 @@ With -C DIR outside any mount, it shows the clone there.`,
 	return cmd
 }
 
-// printPatch cleans each line by itself, so that a sequence which one line opens cannot hide the next.
 func printPatch(out *console, patch string) {
+	if !out.colour {
+		out.printf("%s", patch)
+		return
+	}
 	inHunk := false
 	for line := range strings.Lines(patch) {
 		inHunk = line[0] == '@' || inHunk && !strings.HasPrefix(line, "diff ")

@@ -19,7 +19,7 @@ stay on this machine. It changes no local branch and no file.
 With -C DIR outside any mount, it fetches into the clone there.`,
 		Example: `  sandmount fetch
   sandmount exec -- git merge origin/main`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 	}
 	flags := addRepositoryFlags(cmd)
 	flags.addRemote(cmd)

@@ -32,7 +32,7 @@ With -C DIR outside any mount, it publishes the clone there.`,
   sandmount publish -m "Fix the parser" --branch fix-parser --no-pr
   sandmount publish --dry-run -m "Fix the parser"
   sandmount publish --merge       # after somebody else has pushed to the branch`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 	}
 	flags := addRepositoryFlags(cmd)
 	flags.addRemote(cmd)
