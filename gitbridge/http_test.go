@@ -74,8 +74,8 @@ func TestEveryWayThatGitFindsCredentials(t *testing.T) {
 			return "work:"
 		},
 		"pushInsteadOf": func(w *world, url string) string {
-			w.user(fmt.Sprintf(`git config --global url.%s/.pushInsteadOf "file://$PWD/"; git -C remote.git config http.receivepack true
-				printf '#!/bin/sh\ntest -n "$REMOTE_USER"' >remote.git/pre-receive; chmod +x remote.git/pre-receive; git -C remote.git config core.hooksPath .`, withPassword(url, password)))
+			w.user(fmt.Sprintf(`git config --global url.%s/.pushInsteadOf "file://$PWD/"`, withPassword(url, password)))
+			w.write("remote.git/hooks/pre-receive", "#!/bin/sh\ntest -n \"$REMOTE_USER\"")
 			return "file://" + w.dir
 		},
 	} {
