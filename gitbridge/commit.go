@@ -131,7 +131,7 @@ func (b *Bridge) commitOnce(ctx context.Context, user *usergit.Git, req commitRe
 	if identityErr != nil || strings.TrimSpace(message) == "" {
 		message = ""
 	}
-	b.progress("Staging")
+	b.progress("Looking for changes... ")
 	out, err := b.run(ctx, call{scripts: []string{"index", "stage"}, args: req.paths, vars: script.Vars{
 		"ignores": ignores, "preview": script.Flag(req.preview), "lenient": "",
 		"message": message, "name": draft.Author.Name, "email": draft.Author.Email,

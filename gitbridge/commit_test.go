@@ -188,6 +188,30 @@ func TestAnAgentAtTheSameMomentLosesNothing(t *testing.T) {
 	}
 }
 
+func TestCommitsRacingABusyAgentLoseNoFileAndNoCommit(t *testing.T) {
+	w := newSeeded(t)
+	agent := exec.Command("sh", "-c", `for i in $(seq 10); do
+		echo $i >agent$i; touch gone; rm gone
+		until git add agent$i && git commit -q --allow-empty -m "Agent $i"; do :; done 2>/dev/null
+	done`)
+	agent.Dir, agent.Env = w.path("ws/repo"), w.env("ws/home")
+	w.ok(agent.Start())
+	var ours []string
+	for i := range 5 {
+		w.write(fmt.Sprint("ws/repo/ours", i), "")
+		result, err := w.bridge.Commit(t.Context(), CommitOptions{Message: "Ours"})
+		if err != nil {
+			w.fails(err, ErrBusy)
+			continue
+		}
+		ours = append(ours, result.Commit)
+	}
+	w.ok(agent.Wait())
+	w.commit("Rest")
+	w.mentions(w.agent("git fsck --strict --no-dangling; git rev-list HEAD"), ours...)
+	w.equal("commits, files and status", w.agent("git log --format=%s | grep -c Agent; git ls-tree HEAD | wc -l; git status -s"), "10\n17")
+}
+
 func TestCommitKilledWhileHoldingTheLockIsFinishedByTheNext(t *testing.T) {
 	w := newSeeded(t)
 	w.agent("echo 1 >a; " + save + conflict + "echo both >a; git add a; touch new")

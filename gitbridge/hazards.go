@@ -75,13 +75,13 @@ var programKey = regexp.MustCompile(`(?s)^(?:` + strings.Join([]string{
 	`(?:difftool|mergetool|browser|man|guitool)\..+\.(?:cmd|path)`, `sequence\.editor`, `interactive\.difffilter`,
 	`credential\.(?:.+\.)?helper`, `gpg\.(?:.+\.)?program`, `gpg\.ssh\.defaultkeycommand`, `trailer\..+\.(?:cmd|command)`,
 	`remote\..+\.(?:uploadpack|receivepack|vcs)`, `protocol\.(?:ext\.)?allow`, `tar\..+\.command`, `gc\.recentobjectshook`,
-	`sendemail\..*(?:cmd|smtpserver)`, `imap\.tunnel`, `instaweb\.httpd`, `alias\..+`,
+	`sendemail\..*(?:cmd|smtpserver)`, `imap\.tunnel`, `instaweb\.httpd`,
 }, "|") + `)$`)
 
 func namesProgram(s usergit.Setting) bool {
 	switch {
-	case strings.HasPrefix(s.Key, "submodule.") && strings.HasSuffix(s.Key, ".update"):
-		return strings.HasPrefix(s.Value, "!")
+	case strings.HasPrefix(s.Key, "alias.") || strings.HasPrefix(s.Key, "submodule.") && strings.HasSuffix(s.Key, ".update"):
+		return strings.HasPrefix(s.Value, "!") || strings.HasPrefix(s.Value, "-c")
 	case !usergit.True(s.Value) || s.Value == "true" || s.Value == "never":
 		return false // switched off, or to what is built into git
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandmount/sandmount/gitbridge/forge"
 	"github.com/sandmount/sandmount/gitbridge/internal/objects"
+	"github.com/sandmount/sandmount/gitbridge/internal/remote"
 	"github.com/sandmount/sandmount/internal/termtext"
 )
 
@@ -26,14 +27,20 @@ type forgeLink struct {
 
 // openForge returns nil if the remote is on no known forge.
 func (t *target) openForge(ctx context.Context) *forgeLink {
-	for _, address := range []string{t.pushURL, t.fetchURL, t.address} {
-		if repo, ok := forge.Locate(address, t.bridge.opts.Forges); ok {
-			link := &forgeLink{repo: repo}
-			link.noClient = t.connectForge(ctx, link)
-			return link
-		}
+	sites := t.bridge.opts.Forges
+	repo, ok := forge.Locate(t.pushURL, sites)
+	if !ok {
+		repo, ok = forge.Locate(remote.Dialer{Git: t.user}.Unalias(ctx, t.pushURL), sites)
 	}
-	return nil
+	if !ok {
+		repo, ok = forge.Locate(t.address, sites)
+	}
+	if !ok {
+		return nil
+	}
+	link := &forgeLink{repo: repo}
+	link.noClient = t.connectForge(ctx, link)
+	return link
 }
 
 func (t *target) connectForge(ctx context.Context, link *forgeLink) error {

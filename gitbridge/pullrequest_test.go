@@ -139,6 +139,18 @@ func TestThePushStandsWithoutAWorkingToken(t *testing.T) {
 	})
 }
 
+func TestForgeIsFoundBehindAnSSHAlias(t *testing.T) {
+	harness.Require(t, "ssh")
+	w := newForgeWorld(t, forge.GitHub)
+	w.write("home/ssh_config", "Host work\nHostName 127.0.0.1\n")
+	// Questions about the configuration go to OpenSSH; the command runs here.
+	w.write("home/ssh", fmt.Sprintf("#!/bin/sh\n[ $1 != -G ] || exec ssh -F ~/ssh_config \"$@\"\ncd %s; exec git shell -c \"$2\"", w.dir))
+	w.user("git config --global core.sshCommand '~/ssh'")
+	w.agent("touch one")
+	w.publishes(PublishOptions{Message: "Work", Remote: "git@work:acme/app.git"}, "published work")
+	w.equal("pulls", w.pulls(), "work>main open draft=false Work|")
+}
+
 func TestProjectTokenPushesInPlaceOfThePersonalOne(t *testing.T) {
 	w := newForgeWorld(t, forge.GitLab)
 	w.bridge.opts.ProjectTokens = forge.NewProjectTokens("", nil)

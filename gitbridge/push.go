@@ -2,7 +2,6 @@ package gitbridge
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -147,7 +146,6 @@ func (p *publication) catchUp(ctx context.Context, hints bool) (*outgoing, error
 	case behind:
 		p.bridge.notify("%s is ahead of this repository; `sandmount publish --merge` brings its commits in.", p.branch)
 	default:
-		// The advice must work as it stands, so the branch is remembered.
 		again := "sandmount publish --merge"
 		if p.opts.Branch != "" {
 			again += " --branch " + p.branch
@@ -155,8 +153,8 @@ func (p *publication) catchUp(ctx context.Context, hints bool) (*outgoing, error
 		if p.opts.Remote != "" {
 			again += " --remote " + p.name()
 		}
-		return nil, errors.Join(errorf(ErrStale, "the branch %s at %s has commits that this repository lacks; run `%s`, or publish to another --branch",
-			p.branch, p.name(), again), p.remember(ctx, ""))
+		return nil, errorf(ErrStale, "the branch %s at %s has commits that this repository lacks; run `%s`, or publish to another --branch",
+			p.branch, p.name(), again)
 	}
 	out.behind = behind
 	return out, nil
@@ -221,13 +219,12 @@ func (p *publication) send(ctx context.Context, out *outgoing) error {
 		return malformed(fmt.Sprintf("pack (%v)", err))
 	}
 
-	// The name is recorded first, so that a rerun after a kill finds this branch and makes no other.
-	claim := ""
-	if p.opts.Branch == "" && out.old == "" {
-		claim = p.head
-	}
-	if err := p.remember(ctx, claim); err != nil {
-		return err
+	// A name that was made up is recorded first, so that a rerun after a kill finds this branch and makes no other.
+	madeUp := p.opts.Branch == "" && out.old == ""
+	if madeUp {
+		if err := p.remember(ctx, p.head); err != nil {
+			return err
+		}
 	}
 	said, err := p.conn.Push(ctx, remote.Update{Branch: p.branch, New: p.head, PackSize: spool.Size(), Pack: func() io.Reader {
 		return io.TeeReader(spool.Reader(), p.bridge.meter("Pushing", spool.Size()))
@@ -235,7 +232,7 @@ func (p *publication) send(ctx context.Context, out *outgoing) error {
 	if err == nil && said != "" {
 		p.bridge.notify("remote: %s", strings.ReplaceAll(said, "\n", "\nremote: "))
 	}
-	if isRemoteKind(err, remote.Raced) && claim != "" {
+	if isRemoteKind(err, remote.Raced) && madeUp {
 		p.branch = "" // somebody else has just taken the name
 	}
 	return err

@@ -50,7 +50,7 @@ func TestHazards(t *testing.T) {
 
 func TestDiffShowsAllThatPublishWouldSend(t *testing.T) {
 	w := newProject(t)
-	w.user("cd src; touch seeded; git add .; git commit -qm Unpushed")
+	w.user("cd src; git checkout -qb feature; touch seeded; git add .; git commit -qm Unpushed")
 	w.seed(SeedOptions{Source: w.path("src")})
 	w.agent(`echo committed >a.txt; git commit -qam Agent; rm b.txt; printf 'no newline' >untracked
 		git config diff.external false; git config diff.noprefix true`)

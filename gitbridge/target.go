@@ -74,7 +74,7 @@ func (t *target) name() string { return remote.Redact(t.address) }
 // dial connects to url, which is one of the target's. The error is ready for the user.
 func (t *target) dial(ctx context.Context, url string, service remote.Service) (conn *remote.Conn, err error) {
 	opts := t.bridge.opts
-	t.bridge.progress("Connecting to %s", remote.Redact(url))
+	t.bridge.progress("Connecting to %s... ", remote.Redact(url)) // a prompt for a password may follow on the line
 	dialer := remote.Dialer{Git: t.user, Credentials: opts.Credentials, Transport: opts.Transport}
 	client := t.tokenMinter(ctx, url)
 	if client == nil {

@@ -56,10 +56,7 @@ func (d Draft) encode(signature string) ([]byte, error) {
 
 	// go-git's ids have room only for SHA-1, so its first line gives way to ids of either size.
 	_, data, _ = bytes.Cut(data, []byte("\n"))
-	ids := "tree " + d.Tree + "\n"
-	for _, parent := range d.Parents {
-		ids += "parent " + parent + "\n"
-	}
+	ids := "tree " + strings.Join(append([]string{d.Tree}, d.Parents...), "\nparent ") + "\n"
 	if signature != "" && !IsSHA1(d.Tree) {
 		data = bytes.Replace(data, []byte("\ngpgsig "), []byte("\ngpgsig-sha256 "), 1)
 	}

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-git/go-git/v5/plumbing/format/pktline"
@@ -27,7 +28,7 @@ type streamLink struct {
 	// wait returns, once the other end has gone, what it wrote to its stderr.
 	wait func() string
 
-	asked   bool
+	asked   atomic.Bool
 	sending sync.WaitGroup
 }
 
@@ -72,6 +73,22 @@ func (d Dialer) dialProcess(ctx context.Context, e endpoint, service Service) (l
 	})}, nil
 }
 
+// Unalias returns an SSH address with its host's real name, or "" for any other address.
+func (d Dialer) Unalias(ctx context.Context, address string) string {
+	e, err := parseEndpoint(address)
+	if err != nil || e.scheme != "ssh" {
+		return ""
+	}
+	ssh, _ := d.Git.SSHCommand()
+	settings, _ := d.Git.Command(ctx, "sh", "-c", ssh+` "$@"`, "ssh", "-G", e.host).Output() // only OpenSSH answers
+	for line := range strings.Lines(string(settings)) {
+		if host, ok := strings.CutPrefix(strings.TrimSpace(line), "hostname "); ok {
+			return "ssh://" + host + "/" + strings.TrimPrefix(e.path, "/")
+		}
+	}
+	return ""
+}
+
 // dialDaemon connects to a git:// URL.
 func dialDaemon(ctx context.Context, e endpoint, service Service) (link, error) {
 	conn, err := (&net.Dialer{Timeout: 30 * time.Second}).DialContext(ctx, "tcp", net.JoinHostPort(e.host, cmp.Or(e.port, "9418")))
@@ -91,7 +108,7 @@ func (l *streamLink) advertisement() io.Reader { return l.out }
 
 // exchange sends in the background: the other end may fill its pipe before it has read all of ours.
 func (l *streamLink) exchange(_ context.Context, request func() io.Reader, _ int64) (io.Reader, error) {
-	l.asked = true
+	l.asked.Store(true)
 	l.sending.Go(func() {
 		if _, err := io.Copy(l.in, request()); err != nil {
 			_ = l.in.Close() // the reply, or its absence, says why
@@ -101,7 +118,7 @@ func (l *streamLink) exchange(_ context.Context, request func() io.Reader, _ int
 }
 
 func (l *streamLink) explain(err error) error {
-	l.asked = true
+	l.asked.Store(true)
 	l.close()
 	if text := l.wait(); text != "" {
 		return classify(strings.TrimPrefix(text, "fatal: "), Rejected)
@@ -110,8 +127,7 @@ func (l *streamLink) explain(err error) error {
 }
 
 func (l *streamLink) close() {
-	if !l.asked {
-		l.asked = true
+	if !l.asked.Swap(true) {
 		_, _ = l.in.Write(pktline.FlushPkt) // a courtesy: it says that we want nothing
 	}
 	_ = l.in.Close()

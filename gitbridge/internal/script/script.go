@@ -40,14 +40,14 @@ func Flag(set bool) string {
 // Command returns the command line that runs the named scripts in turn, and a writer for its output.
 func Command(names []string, vars Vars, args []string) ([]string, *Output, error) {
 	out := &Output{boundary: rand.Text()}
-	text := "boundary=" + out.boundary + "\n"
+	text := []byte("boundary=" + out.boundary + "\n")
 	var values []string
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
 		if value := vars[name]; len(value) > MaxValue || strings.Contains(value, "\x00") {
 			return nil, nil, fmt.Errorf("%s: longer than %d KiB, or not text", name, MaxValue>>10)
 		}
 		// Unsetting first keeps the value from hooks if the environment exports that name.
-		text += fmt.Sprintf("unset %s; %[1]s=$1; shift\n", name)
+		text = fmt.Appendf(text, "unset %s; %[1]s=$1; shift\n", name)
 		values = append(values, vars[name])
 	}
 	for _, name := range append([]string{"prelude"}, names...) {
@@ -55,9 +55,9 @@ func Command(names []string, vars Vars, args []string) ([]string, *Output, error
 		if err != nil {
 			return nil, nil, fmt.Errorf("load script: %w", err)
 		}
-		text += string(body)
+		text = append(text, body...)
 	}
-	return slices.Concat([]string{"sh", "-c", text, "sandmount-" + names[len(names)-1]}, values, args), out, nil
+	return slices.Concat([]string{"sh", "-c", string(text), "sandmount-" + names[len(names)-1]}, values, args), out, nil
 }
 
 // Output collects what a script writes.

@@ -37,8 +37,18 @@ if [ -z "$lenient" ]; then
 	if [ -n "$unfinished" ] && [ $# -gt 0 ]; then fail partial_merge; fi
 fi
 
+# git add fails if a file goes, or shrinks, while it is being read.
+add_all() {
+	for _ in 1 2 3; do
+		if in_index "$staged" add --all "$@" 2>"$scratch/why"; then return; fi
+		rm -f "$staged.lock"
+	done
+	cat "$scratch/why" >&2
+	exit 1
+}
+
 if [ $# -eq 0 ]; then
-	in_index "$staged" add --all
+	add_all
 else
 	# git add refuses a path whose deletion is staged already; git commit does not.
 	for path; do
@@ -48,7 +58,7 @@ else
 			fail no_path "$path" >&3
 		fi
 	done 3>&1 >"$scratch/paths"
-	if [ -s "$scratch/paths" ]; then in_index "$staged" add --all --pathspec-file-nul --pathspec-from-file="$scratch/paths"; fi
+	if [ -s "$scratch/paths" ]; then add_all --pathspec-file-nul --pathspec-from-file="$scratch/paths"; fi
 	staged=$scratch/staged
 	cp -p "$scratch/after" "$staged"
 	printf ':(exclude,literal)%s\0' "$@" | in_index "$staged" reset -q "$head_tree" --pathspec-file-nul --pathspec-from-file=-
