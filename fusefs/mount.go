@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -70,6 +71,7 @@ func Mount(ctx context.Context, dir string, client *sandboxclient.Client, opts O
 		fs.server.Serve()
 		fs.stop()
 	}()
+	teachRootMode(dir)
 	if err = fs.server.WaitMount(); err == nil && !opts.NoCache {
 		err = errors.Join(fs.startRelay(), fs.awaitStream(ctx, 1))
 	}
@@ -77,6 +79,18 @@ func Mount(ctx context.Context, dir string, client *sandboxclient.Client, opts O
 		return nil, errors.Join(fmt.Errorf("start the mount: %w", err), m.Detach())
 	}
 	return m, nil
+}
+
+// teachRootMode gets the root's permissions into the kernel, which starts with
+// none, and drops a reply that an invalidation has raced with. Only root could
+// enter the mount until then.
+func teachRootMode(dir string) {
+	const tries = 10
+	for range tries {
+		if !errors.Is(unix.Access(dir, unix.X_OK), unix.EACCES) {
+			return
+		}
+	}
 }
 
 func (fs *filesystem) mountOptions() *fuse.MountOptions {

@@ -81,7 +81,11 @@ func (a *app) dial(ctx context.Context, f *attachFlags) (sandboxclient.Carrier, 
 		return nil, err
 	}
 	if f.via != "" {
-		return via.Dial(ctx, via.Command(f.via), via.Options{Root: f.root, Binary: binary, Logger: a.logger})
+		carrier, err := via.Dial(ctx, via.Command(f.via), via.Options{Root: f.root, Binary: binary, Logger: a.logger})
+		if err != nil && errorCode(err) == codeFailed {
+			err = withCode(string(sandboxclient.ErrUnavailable), fmt.Errorf("%w; check that `%s sh` gives a shell without asking for anything", err, f.via))
+		}
+		return carrier, err
 	}
 	client, err := a.daivClient()
 	if err != nil {

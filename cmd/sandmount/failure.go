@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sandmount/sandmount/gitbridge"
+	"github.com/sandmount/sandmount/mount/provision"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
@@ -35,6 +37,9 @@ type statusError struct {
 }
 
 func (e statusError) Unwrap() error { return e.error }
+
+// codeFailed is for a failure that has no code of its own.
+const codeFailed = "failed"
 
 // A codedError knows its code in the JSON of a failure.
 type codedError interface {
@@ -86,6 +91,9 @@ func (a *app) fail(cmd *cobra.Command, err error) int {
 }
 
 func errorCode(err error) string {
+	if code, ok := errors.AsType[gitbridge.Code](err); ok && errors.Is(err, provision.ErrSeed) {
+		return string(code) // it says more
+	}
 	if coded, ok := errors.AsType[codedError](err); ok {
 		return coded.ErrorCode()
 	}
@@ -95,5 +103,5 @@ func errorCode(err error) string {
 	if errors.Is(err, context.Canceled) {
 		return "interrupted"
 	}
-	return "failed"
+	return codeFailed
 }

@@ -1,6 +1,9 @@
 package lifecycle_test
 
 import (
+	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -34,10 +37,18 @@ func TestMainJobOnARealRepository(t *testing.T) {
 	const search = `rg --sort path -c TODO .`
 	equal(t, "rg on the mount", s.Sh(s.repo, search), s.Sh(source, search))
 
-	s.Git(s.repo, "--no-optional-locks", "status")
-	warm := s.status("--no-git").Link.Requests
-	s.Git(s.repo, "--no-optional-locks", "status")
-	equal(t, "requests after a warm git status", s.status("--no-git").Link.Requests, warm)
+	// Git reads the files that are as new as its index, until it has written a newer one.
+	harness.Eventually(t, func() error {
+		s.Git(s.repo, "status")
+		s.Git(s.repo, "--no-optional-locks", "status")
+		warm := s.status("--no-git").Link.Requests
+		s.Git(s.repo, "--no-optional-locks", "status")
+		const openAndCloseThePack = 2
+		if n := s.status("--no-git").Link.Requests - warm; n > openAndCloseThePack {
+			return fmt.Errorf("a warm git status made %d requests", n)
+		}
+		return nil
+	})
 
 	s.Sh(s.ws, `tar -C repo -cf - go/token | tar -C tmp -xf -; diff -r repo/go/token tmp/go/token
 		rsync -a "$1/net/mail" tmp/; test -z "$(rsync -ai "$1/net/mail" tmp/)"
@@ -91,7 +102,7 @@ func TestServerThatIsBusyAThirdOfTheTimeFailsNoCall(t *testing.T) {
 	server := s.Serve(s.Dir("sandbox"))
 	backend, err := url.Parse(server.URL())
 	harness.Check(t, err)
-	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(backend) }, FlushInterval: -1}
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(backend) }, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0)}
 	var requests atomic.Int64
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if requests.Add(1)%3 == 1 {

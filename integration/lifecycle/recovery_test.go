@@ -111,7 +111,7 @@ func TestMountFollowsAReplacedSandbox(t *testing.T) {
 
 func TestMountFindsTheLiveMount(t *testing.T) {
 	s := newScene(t)
-	s.ws = filepath.Join(s.Home, "odd \\040 n\xe4me\n")
+	s.ws = filepath.Join(s.Home, "odd \\040 n\xe4me\t")
 	s.Env = append(s.Env, "SANDMOUNT_HOME="+filepath.Join(s.State, strings.Repeat("long", 40)))
 	var racers []*harness.Process
 	for range 4 {
