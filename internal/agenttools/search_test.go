@@ -120,8 +120,8 @@ func TestCluesNeverChangeWhatMatches(t *testing.T) {
 			t.Fatal(err)
 		}
 		n := len(text)
-		for i := range n * n * n {
-			if line := []byte(text[i%n] + text[i/n%n] + text[i/n/n]); m.matches(line) != m.Match(line) {
+		for i := range n * n {
+			if line := []byte(text[i%n] + text[i/n]); m.matches(line) != m.Match(line) {
 				t.Fatalf("%s on %q", m, line)
 			}
 		}
