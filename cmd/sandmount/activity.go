@@ -76,7 +76,7 @@ func (a *app) localActivity(ctx context.Context, files []string, scope string, f
 
 func (a *app) printActivity(ctx context.Context, source activity.Source, where, scope string, follow bool) error {
 	// A run of records near the limit would otherwise let the heap double before each collection.
-	debug.SetMemoryLimit(4 * activity.MaxRecord)
+	debug.SetMemoryLimit(3 * activity.MaxRecord)
 
 	shown := 0
 	return activity.Scan(ctx, source, activity.Options{Scope: activity.Scope(scope), Follow: follow}, func(e activity.Event) error {
