@@ -3,10 +3,10 @@ package fusefs
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sys/unix"
 
 	"github.com/sandmount/sandmount/fusefs/internal/cache"
 	"github.com/sandmount/sandmount/sandboxclient"
@@ -52,13 +52,15 @@ func splitTime(nanoseconds int64) (sec uint64, nsec uint32) {
 // attrTimeout returns how long the kernel may keep n's attributes, or zero if it
 // should not have them from the cache at all.
 func (fs *filesystem) attrTimeout(n *cache.Inode) time.Duration {
-	if n.Pending() {
+	f := fs.open[n]
+	if n.Pending() || (f != nil && slices.ContainsFunc(f.handles, func(h *handle) bool { return fs.failure(h) != nil })) {
+		// The kernel asks for the attributes before a read, even one from its own pages.
 		return 0
 	}
 	if fs.cache.Fresh(n) {
 		return forever
 	}
-	if f := fs.open[n]; f != nil && n.Name() == nil && fs.cache.Live() {
+	if f != nil && n.Name() == nil && fs.cache.Live() {
 		return max(pollNameless-time.Since(f.checked), 0)
 	}
 	return 0
@@ -70,6 +72,9 @@ func (fs *filesystem) GetAttr(cancel <-chan struct{}, in *fuse.GetAttrIn, out *f
 	answer := func() error {
 		fs.fillAttr(&out.Attr, n)
 		out.SetTimeout(fs.attrTimeout(n))
+		if h := fs.handles[in.Fh()]; h != nil && in.Flags()&fuse.FUSE_GETATTR_FH != 0 {
+			return fs.failure(h)
+		}
 		return nil
 	}
 	// Only the server knows where an append has landed.
@@ -124,129 +129,4 @@ func (fs *filesystem) refresh(ctx context.Context, n *cache.Inode) error {
 		return nil
 	}
 	return err
-}
-
-func (fs *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
-	n := fs.node(in.NodeId).Inode
-	if !fs.relay.is(&in.Caller) {
-		if err := fs.setAttr(n, in); err != nil {
-			return fs.status("setattr", err)
-		}
-	}
-	// The kernel takes this reply even if a notice has overtaken it, so it has no timeout.
-	fs.cache.Lock()
-	defer fs.cache.Unlock()
-	fs.fillAttr(&out.Attr, n)
-	return fuse.OK
-}
-
-func (fs *filesystem) setAttr(n *cache.Inode, in *fuse.SetAttrIn) error {
-	if fs.opts.ReadOnly {
-		return unix.EROFS
-	}
-	op := fs.attrChanges(in)
-	fs.cache.Lock()
-	h := fs.handles[in.Fh]
-	if in.Valid&fuse.FATTR_FH == 0 || h == nil || h.remote == 0 {
-		h = fs.open[n].writer()
-	}
-	deferrable := h != nil && h.err == nil && !fs.opts.NoCache && fs.boundToWork(n.Shown(), op)
-	fs.cache.Unlock()
-	if deferrable {
-		return fs.deferChange(h, &op.File, op, func(a *sandboxclient.Attr, now int64) { guessAttr(a, op, now) })
-	}
-	return fs.perform(fs.life, exchange{ask: func() (_ []sandboxclient.Op, err error) {
-		if h != nil && in.Valid&fuse.FATTR_FH != 0 {
-			op.File, err = fs.fileOfHandle(h)
-		} else {
-			op.File, err = fs.fileOf(n)
-		}
-		return one(op, err)
-	}})
-}
-
-func (fs *filesystem) attrChanges(in *fuse.SetAttrIn) *sandboxclient.SetAttr {
-	op, sandbox := new(sandboxclient.SetAttr), fs.client.Info()
-	if mode, ok := in.GetMode(); ok {
-		op.Mode = &mode
-	}
-	if uid, ok := in.GetUID(); ok {
-		op.UID = new(swap(uid, fs.local.UID, sandbox.UID))
-	}
-	if gid, ok := in.GetGID(); ok {
-		op.GID = new(swap(gid, fs.local.GID, sandbox.GID))
-	}
-	if size, ok := in.GetSize(); ok {
-		op.Size = new(int64(size))
-	}
-	if in.Valid&fuse.FATTR_ATIME != 0 {
-		op.Atime = joinTime(in.Atime, in.Atimensec, in.Valid&fuse.FATTR_ATIME_NOW != 0)
-	}
-	if in.Valid&fuse.FATTR_MTIME != 0 {
-		op.Mtime = joinTime(in.Mtime, in.Mtimensec, in.Valid&fuse.FATTR_MTIME_NOW != 0)
-	}
-	if op.Size != nil && op.Mtime != nil && *op.Mtime == sandboxclient.Now {
-		// Truncating sets the time, and needs no right to set it.
-		op.Mtime = nil
-	}
-	return op
-}
-
-func joinTime(sec uint64, nsec uint32, now bool) *int64 {
-	if now {
-		return new(int64(sandboxclient.Now))
-	}
-	const limit = 1<<63/1_000_000_000 - 1
-	return new(min(max(int64(sec), -limit), limit)*1e9 + int64(nsec))
-}
-
-// boundToWork reports whether only a fault could make the sandbox refuse op. A
-// refusal that the caller may be ready for must not be put off until close.
-func (fs *filesystem) boundToWork(a *sandboxclient.Attr, op *sandboxclient.SetAttr) bool {
-	const anyFilesystemAllows = 1 << 31
-	if op.Size != nil && *op.Size >= anyFilesystemAllows {
-		return false
-	}
-	sandbox := fs.client.Info()
-	keepsOwner := (op.UID == nil || *op.UID == a.UID) && (op.GID == nil || *op.GID == a.GID)
-	return sandbox.Privileged || (a.UID == sandbox.UID && keepsOwner)
-}
-
-func guessAttr(a *sandboxclient.Attr, op *sandboxclient.SetAttr, now int64) {
-	if op.Mode != nil {
-		a.Mode = a.Type() | *op.Mode
-	}
-	if op.UID != nil {
-		a.UID = *op.UID
-	}
-	if op.GID != nil {
-		a.GID = *op.GID
-	}
-	if op.Size != nil {
-		a.Size, a.Mtime = *op.Size, now
-	}
-	for field, t := range map[*int64]*int64{&a.Atime: op.Atime, &a.Mtime: op.Mtime} {
-		if t != nil {
-			if *field = *t; *t == sandboxclient.Now {
-				*field = now
-			}
-		}
-	}
-}
-
-func (fs *filesystem) StatFs(cancel <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
-	ctx, done := fs.untilKilled(cancel, &in.Caller)
-	defer done()
-	results, err := fs.client.Do(ctx, &sandboxclient.StatFS{})
-	if err == nil {
-		err = results[0].Failure()
-	}
-	if err == nil {
-		s := results[0].Space
-		*out = fuse.StatfsOut{
-			Blocks: s.Blocks, Bfree: s.Free, Bavail: s.Available, Files: s.Files, Ffree: s.FreeFiles,
-			Bsize: s.BlockSize, Frsize: s.BlockSize, NameLen: unix.NAME_MAX,
-		}
-	}
-	return fs.status("statfs", err)
 }

@@ -23,6 +23,7 @@ func (fs *filesystem) watch() {
 		fs.cache.Apply(run)
 		fs.cache.Unlock()
 		fs.rescans.nudge()
+		fs.unpinIdle()
 		if !run.Behind {
 			fs.stream.advance(run.Stamp)
 		}

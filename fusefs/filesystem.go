@@ -51,9 +51,12 @@ type filesystem struct {
 	handles    map[uint64]*handle
 	lastHandle uint64
 	open       map[*cache.Inode]*openFile
+	// idle holds, oldest first, the files in open that only their pin keeps there.
+	idle []*openFile
 	// successors holds, by thread, the file that an open will go on with.
 	successors map[uint32]*successor
 	ownLinks   ownLinks
+	space      space
 }
 
 var _ fuse.RawFileSystem = (*filesystem)(nil)

@@ -145,13 +145,46 @@ func (fs *filesystem) keepOpen(n *cache.Inode) {
 // leave ends one use of f.
 func (fs *filesystem) leave(f *openFile) {
 	fs.cache.Lock()
-	var pin sandboxclient.Handle
-	if f.users--; f.users == 0 {
-		pin = f.pin
+	f.users--
+	idle := f.users == 0 && f.pin != 0
+	if idle {
+		fs.idle = append(fs.idle, f)
+	} else if f.users == 0 {
 		delete(fs.open, f.inode)
 	}
 	fs.cache.Unlock()
-	fs.closeRemote(pin)
+	if idle {
+		fs.unpinIdle()
+	}
+}
+
+// maxIdle is how many large files stay open on the server after their last close,
+// so that opening one again, as git does with its packs, takes no round trip.
+const maxIdle = 32
+
+// unpinIdle closes the idle files that are too many, or have changed or gone.
+func (fs *filesystem) unpinIdle() {
+	var pins []sandboxclient.Handle
+	fs.cache.Lock()
+	excess := len(fs.idle) - maxIdle
+	fs.idle = slices.DeleteFunc(fs.idle, func(f *openFile) bool {
+		n := f.inode
+		if excess--; excess < 0 && n.Attr.Size > prefetch.SmallFile && n.Paged == n.Version && fs.cache.Fresh(n) {
+			return false
+		}
+		pins = append(pins, f.pin)
+		delete(fs.open, n)
+		return true
+	})
+	fs.cache.Unlock()
+	if len(pins) > 0 {
+		// The queue may be full, and the change stream must not wait for it.
+		go func() {
+			for _, pin := range pins {
+				fs.closeRemote(pin)
+			}
+		}()
+	}
 }
 
 // closeRemote closes a handle on the server, with the next batch. If that fails,
@@ -163,10 +196,10 @@ func (fs *filesystem) closeRemote(remote sandboxclient.Handle) {
 }
 
 // notePages records that the kernel has finished opening h, and so has dropped
-// any pages and any size of an earlier version.
+// any pages of an earlier version.
 func (h *handle) notePages() {
 	if n := h.inode; h.version == n.Version && !h.direct {
-		n.Paged, n.Resized = n.Version, false
+		n.Paged = n.Version
 	}
 }
 

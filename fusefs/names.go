@@ -106,7 +106,9 @@ func (fs *filesystem) make(in *fuse.InHeader, op *sandboxclient.Make, out *fuse.
 		},
 		done: func(_ *sandboxclient.Result, n *cache.Inode) *cache.Inode {
 			fs.ownLinks.set(pathOf(parent, op.Name), op.Target)
-			return fs.giveNew(parent, op.Name, n, out)
+			fs.giveNew(parent, op.Name, n, out)
+			fs.cache.Node(out.NodeId).Excused = op.Target != ""
+			return n
 		},
 	})
 }

@@ -3,6 +3,7 @@ package fusefs
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -64,8 +65,8 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 	}
 	fs.closeRemote(o.surplus)
 	if o.resized {
-		// The read that follows must not be cut to the old size, and cannot wait
-		// for the notifier. A notice about attributes alone never blocks.
+		// The fstat that follows must agree with the bytes, and cannot wait for the
+		// notifier. A notice about attributes alone never blocks.
 		fs.server.InodeNotify(in.NodeId, -1, 0)
 	}
 	return fs.status("open", err)
@@ -207,18 +208,23 @@ func (fs *filesystem) newHandle(o *opening, n *cache.Inode) *handle {
 		f = &openFile{inode: n}
 		fs.open[n] = f
 	}
+	fs.idle = slices.DeleteFunc(fs.idle, func(idle *openFile) bool { return idle == f })
 	h := &handle{openFile: f, access: o.access(), version: n.Version}
 	h.seen.size, h.seen.mtime = n.Attr.Size, n.Attr.Mtime
 	// The kernel would put an append in its pages at the size that it knows, and
 	// might split it in two.
 	h.direct = fs.opts.NoCache || (o.flags&unix.O_APPEND != 0 && h.access != sandboxclient.ReadOnly)
+	// It also ignores attributes that a notice overtakes, and would then cut a read
+	// through its pages to the old size.
+	o.resized = n.Paged != n.Version && fs.cache.JustResized(n)
+	if o.resized && h.access == sandboxclient.ReadOnly && fs.server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0 {
+		h.direct = true
+	}
 	switch {
 	case h.direct:
 		o.out.OpenFlags = fuse.FOPEN_DIRECT_IO
 	case n.Paged == n.Version && fs.cache.Fresh(n):
 		o.out.OpenFlags = fuse.FOPEN_KEEP_CACHE
-	default:
-		o.resized = n.Resized
 	}
 	// Such a close has nothing to report. Any locks that it takes end with its release.
 	if h.access == sandboxclient.ReadOnly && len(f.locks) == 0 && f.writer() == nil {

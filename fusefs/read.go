@@ -25,7 +25,11 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) 
 		defer done()
 		data, err = fs.read(ctx, h, buf, offset)
 	}
-	return fuse.ReadResultData(data), fs.status("read", err)
+	if err != nil {
+		// go-fuse would take any result, even an empty one, for success.
+		return nil, fs.status("read", err)
+	}
+	return fuse.ReadResultData(data), fuse.OK
 }
 
 // heldBytes returns bytes from the cache, or from what came with the open.

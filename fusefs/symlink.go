@@ -78,7 +78,8 @@ func (fs *filesystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fu
 		return []byte(target), fuse.OK
 	case judge(node.Depth()-1, target) != LinkRefused:
 		return []byte(fs.rewrite(target)), fuse.OK
-	case fs.ownLinks[pathOf(node.Parent, node.Name)] == target:
+	case fs.ownLinks[pathOf(node.Parent, node.Name)] == target, node.Excused && node.Inode.Name() == nil:
+		// The latter has been removed since the caller found it.
 		return []byte(target), fuse.OK
 	}
 	return nil, fuse.EACCES

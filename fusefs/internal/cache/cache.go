@@ -13,6 +13,7 @@ package cache
 import (
 	"hash/maphash"
 	"sync"
+	"time"
 
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -23,9 +24,10 @@ const RootNode = 1
 // Cache is the state of one mount.
 type Cache struct {
 	// Work is signalled when there are notices or events.
-	Work chan struct{}
-	root *Inode
-	seed maphash.Seed
+	Work  chan struct{}
+	root  *Inode
+	seed  maphash.Seed
+	epoch time.Time
 
 	mu       sync.Mutex
 	inodes   map[sandboxclient.ID]*Inode
@@ -36,7 +38,9 @@ type Cache struct {
 	live  bool
 	floor uint64
 	// latest is the highest stamp seen.
-	latest  uint64
+	latest uint64
+	// changes counts the times that a known file or name has changed.
+	changes uint64
 	strange strangers
 
 	budget, used int64
@@ -53,7 +57,7 @@ type Cache struct {
 // bytes beyond what the kernel's own inodes need.
 func New(root sandboxclient.Attr, budget int64) *Cache {
 	c := &Cache{
-		Work: make(chan struct{}, 1), seed: maphash.MakeSeed(), budget: budget, lastNode: RootNode,
+		Work: make(chan struct{}, 1), seed: maphash.MakeSeed(), epoch: time.Now(), budget: budget, lastNode: RootNode,
 		inodes: map[sandboxclient.ID]*Inode{}, notices: map[*Inode]*Notice{}, rescans: map[*Inode]bool{},
 	}
 	c.root = c.Learn(&root, 0)
@@ -82,6 +86,9 @@ func (c *Cache) Unlock() {
 
 // Live reports whether the change stream is up to date.
 func (c *Cache) Live() bool { return c.live }
+
+// Changes returns a number that grows whenever something is seen to change.
+func (c *Cache) Changes() uint64 { return c.changes }
 
 // Size returns the bytes in use, the inodes known, and the nodes that the kernel holds.
 func (c *Cache) Size() (bytes int64, inodes, nodes int) {

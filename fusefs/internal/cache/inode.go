@@ -3,6 +3,7 @@ package cache
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -24,8 +25,8 @@ type Inode struct {
 	Version, changed uint64
 	// Paged is the version whose bytes the kernel's page cache may hold.
 	Paged uint64
-	// Resized says that the size has changed since Paged was set.
-	Resized bool
+	// resized is when the size was last seen to change in the sandbox.
+	resized time.Duration
 	// Readers counts the open handles that can read.
 	Readers int32
 	// Fetched belongs to the prefetcher.
@@ -71,7 +72,9 @@ func (c *Cache) Learn(attr *sandboxclient.Attr, stamp uint64) *Inode {
 		return n
 	}
 	old := n.Attr
-	n.Attr, n.stamp, n.Resized = *attr, stamp, n.Resized || old.Size != attr.Size
+	if n.Attr, n.stamp = *attr, stamp; old.Size != attr.Size && !n.Pending() {
+		n.resized = time.Since(c.epoch)
+	}
 	if old.Ctime != attr.Ctime || old.Mtime != attr.Mtime || old.Size != attr.Size {
 		c.outdateContent(n, stamp)
 	}
@@ -85,6 +88,7 @@ func (c *Cache) Learn(attr *sandboxclient.Attr, stamp uint64) *Inode {
 // outdateContent drops all that is known of a file's bytes and xattrs.
 func (c *Cache) outdateContent(n *Inode, stamp uint64) {
 	n.changed = max(n.changed, stamp)
+	c.changes++
 	c.dropContent(n)
 	if n.dir != nil {
 		return
@@ -122,6 +126,12 @@ func (c *Cache) Fresh(n *Inode) bool {
 	return n == c.root || slices.ContainsFunc(n.names, c.EntryFresh)
 }
 
+// JustResized reports whether notices about a new size of n's may still be on
+// their way to the kernel, or to the cache.
+func (c *Cache) JustResized(n *Inode) bool {
+	return n.resized != 0 && time.Since(c.epoch)-n.resized < time.Second
+}
+
 // Shown returns the attributes that the kernel should see.
 func (n *Inode) Shown() *sandboxclient.Attr {
 	if n.Pending() {
@@ -138,6 +148,7 @@ func (n *Inode) Pending() bool { return n.extra != nil && n.extra.pending > 0 }
 func (c *Cache) BeginChange(n *Inode) *sandboxclient.Attr {
 	c.dropContent(n)
 	n.Version++
+	c.changes++
 	x := n.more()
 	if x.pending++; x.pending == 1 {
 		x.guess = n.Attr

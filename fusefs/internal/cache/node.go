@@ -19,6 +19,8 @@ type Node struct {
 	Parent  *Node
 	Name    string
 	lookups uint64
+	// Excused says that it is a link that the mount made at this place.
+	Excused bool
 	// Dead says that the kernel takes it for a removed directory, for good.
 	Dead bool
 }

@@ -115,11 +115,15 @@ func Child(dir int, name string) (int, error) {
 }
 
 // Reopen opens the file behind a descriptor anew. The caller has made sure that
-// it is not a device or a FIFO.
+// it is not a device or a FIFO. Reading ahead is no access, so where the server may,
+// it leaves the access time alone.
 func Reopen(fd, flags int) (int, error) {
-	for {
-		opened, err := unix.Open(Proc(fd), flags|unix.O_CLOEXEC, 0)
-		if !errors.Is(err, unix.EINTR) {
+	for flags |= unix.O_CLOEXEC | unix.O_NOATIME; ; {
+		opened, err := unix.Open(Proc(fd), flags, 0)
+		switch {
+		case errors.Is(err, unix.EPERM) && flags&unix.O_NOATIME != 0:
+			flags &^= unix.O_NOATIME
+		case !errors.Is(err, unix.EINTR):
 			return opened, err
 		}
 	}

@@ -1,0 +1,117 @@
+package fusefs
+
+import (
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/fusefs/internal/cache"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+func (fs *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	n := fs.node(in.NodeId).Inode
+	if !fs.relay.is(&in.Caller) {
+		if err := fs.setAttr(n, in); err != nil {
+			return fs.status("setattr", err)
+		}
+	}
+	// The kernel takes this reply even if a notice has overtaken it, so it has no timeout.
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	fs.fillAttr(&out.Attr, n)
+	return fuse.OK
+}
+
+func (fs *filesystem) setAttr(n *cache.Inode, in *fuse.SetAttrIn) error {
+	if fs.opts.ReadOnly {
+		return unix.EROFS
+	}
+	op := fs.attrChanges(in)
+	fs.cache.Lock()
+	h := fs.handles[in.Fh]
+	if in.Valid&fuse.FATTR_FH == 0 || h == nil || h.remote == 0 {
+		h = fs.open[n].writer()
+	}
+	deferrable := h != nil && h.err == nil && !fs.opts.NoCache && fs.boundToWork(n.Shown(), op)
+	fs.cache.Unlock()
+	if deferrable {
+		return fs.deferChange(h, &op.File, op, func(a *sandboxclient.Attr, now int64) { guessAttr(a, op, now) })
+	}
+	return fs.perform(fs.life, exchange{ask: func() (_ []sandboxclient.Op, err error) {
+		if h != nil && in.Valid&fuse.FATTR_FH != 0 {
+			op.File, err = fs.fileOfHandle(h)
+		} else {
+			op.File, err = fs.fileOf(n)
+		}
+		return one(op, err)
+	}})
+}
+
+func (fs *filesystem) attrChanges(in *fuse.SetAttrIn) *sandboxclient.SetAttr {
+	op, sandbox := new(sandboxclient.SetAttr), fs.client.Info()
+	if mode, ok := in.GetMode(); ok {
+		op.Mode = &mode
+	}
+	if uid, ok := in.GetUID(); ok {
+		op.UID = new(swap(uid, fs.local.UID, sandbox.UID))
+	}
+	if gid, ok := in.GetGID(); ok {
+		op.GID = new(swap(gid, fs.local.GID, sandbox.GID))
+	}
+	if size, ok := in.GetSize(); ok {
+		op.Size = new(int64(size))
+	}
+	if in.Valid&fuse.FATTR_ATIME != 0 {
+		op.Atime = joinTime(in.Atime, in.Atimensec, in.Valid&fuse.FATTR_ATIME_NOW != 0)
+	}
+	if in.Valid&fuse.FATTR_MTIME != 0 {
+		op.Mtime = joinTime(in.Mtime, in.Mtimensec, in.Valid&fuse.FATTR_MTIME_NOW != 0)
+	}
+	if op.Size != nil && op.Mtime != nil && *op.Mtime == sandboxclient.Now {
+		// Truncating sets the time, and needs no right to set it.
+		op.Mtime = nil
+	}
+	return op
+}
+
+func joinTime(sec uint64, nsec uint32, now bool) *int64 {
+	if now {
+		return new(int64(sandboxclient.Now))
+	}
+	const limit = 1<<63/1_000_000_000 - 1
+	return new(min(max(int64(sec), -limit), limit)*1e9 + int64(nsec))
+}
+
+// boundToWork reports whether only a fault could make the sandbox refuse op. A
+// refusal that the caller may be ready for must not be put off until close.
+func (fs *filesystem) boundToWork(a *sandboxclient.Attr, op *sandboxclient.SetAttr) bool {
+	const anyFilesystemAllows = 1 << 31
+	if op.Size != nil && *op.Size >= anyFilesystemAllows {
+		return false
+	}
+	sandbox := fs.client.Info()
+	keepsOwner := (op.UID == nil || *op.UID == a.UID) && (op.GID == nil || *op.GID == a.GID)
+	return sandbox.Privileged || (a.UID == sandbox.UID && keepsOwner)
+}
+
+func guessAttr(a *sandboxclient.Attr, op *sandboxclient.SetAttr, now int64) {
+	if op.Mode != nil {
+		a.Mode = a.Type() | *op.Mode
+	}
+	if op.UID != nil {
+		a.UID = *op.UID
+	}
+	if op.GID != nil {
+		a.GID = *op.GID
+	}
+	if op.Size != nil {
+		a.Size, a.Mtime = *op.Size, now
+	}
+	for field, t := range map[*int64]*int64{&a.Atime: op.Atime, &a.Mtime: op.Mtime} {
+		if t != nil {
+			if *field = *t; *t == sandboxclient.Now {
+				*field = now
+			}
+		}
+	}
+}
