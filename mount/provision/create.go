@@ -238,6 +238,8 @@ func (a *attempt) undo(ctx context.Context, sandbox Sandbox, cause error) (Outco
 	leftover := Reclaim{Holder: a.row.Holder, Provider: a.settings.Provider, SandboxID: sandbox.ID, Instance: sandbox.Instance}
 
 	row, err := a.load(ctx, a.row.Holder)
+	// A write that failed may have landed, and then it is this process that moved the record.
+	lost := errors.Is(cause, ErrStale) || err == nil && !errors.Is(cause, ErrPersist) && (row == nil || row.Version != a.row.Version)
 	switch {
 	case err != nil || row == nil:
 	case row.Version == a.row.Version && row.unfinished():
@@ -258,7 +260,7 @@ func (a *attempt) undo(ctx context.Context, sandbox Sandbox, cause error) (Outco
 	if _, err := a.reclaim(ctx, leftover); err != nil {
 		a.cfg.Logger.Warn("a failed ensure left its sandbox for gc", "holder", a.row.Holder, "error", err)
 	}
-	if errors.Is(cause, ErrStale) {
+	if lost {
 		// Starting over would undo whatever won, which may be a stop.
 		return "", fail(ErrRaceLost, "%s was changed by another process while its sandbox started; try again", a.row.Holder)
 	}

@@ -48,9 +48,15 @@ func (s *sweep) pruneOrphans(ctx context.Context, provider string, rows []Record
 			}
 		}
 	}
+	survivors := make(map[string]bool)
+	for _, o := range orphans {
+		survivors[o.record.Key] = true
+	}
 	for _, o := range capped(s, orphans) {
 		s.handle(ctx, o.record.Holder, Item{What: "sandbox", Provider: provider, Name: o.name}, func(row *Record) error {
-			return s.pruneSandbox(ctx, p, o, row)
+			err := s.pruneSandbox(ctx, p, o, row)
+			survivors[o.record.Key] = err != nil
+			return err
 		})
 	}
 
@@ -68,6 +74,9 @@ func (s *sweep) pruneOrphans(ctx context.Context, provider string, rows []Record
 	}
 	for _, o := range capped(s, orphans) {
 		s.handle(ctx, o.record.Holder, Item{What: "drive", Provider: provider, Name: o.name}, func(row *Record) error {
+			if survivors[o.record.Key] {
+				return skip("its sandbox is still there")
+			}
 			return s.pruneDrive(ctx, p, drives, o, row)
 		})
 	}

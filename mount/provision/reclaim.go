@@ -42,6 +42,16 @@ func (c *Core) destroy(ctx context.Context, r *Reclaim) (fate, error) {
 	if err != nil {
 		return deferred, err
 	}
+	// An entry without an instance means the one that is there before the record is read.
+	// Killing by name alone could hit one that is made and recorded after that.
+	byName, exists := r.Instance == "", true
+	if byName {
+		sandbox, err := p.Inspect(ctx, r.SandboxID)
+		if err != nil && !errors.Is(err, ErrNoSandbox) {
+			return deferred, fmt.Errorf("find the sandbox: %w", err)
+		}
+		r.Instance, exists = sandbox.Instance, err == nil
+	}
 	row, err := c.load(ctx, r.Holder)
 	if err != nil {
 		return deferred, err
@@ -53,11 +63,13 @@ func (c *Core) destroy(ctx context.Context, r *Reclaim) (fate, error) {
 		return deferred, nil // the claimant may be about to record this very instance
 	}
 	ownsName := row.live() && row.SandboxID == r.SandboxID
-	if ownsName && (r.Instance == "" || row.Instance == "" || r.Instance == row.Instance) {
+	if ownsName && (byName || row.Instance == "" || r.Instance == row.Instance) {
 		return spared, nil
 	}
 
-	err = p.Kill(ctx, r.SandboxID, r.Instance)
+	if exists {
+		err = p.Kill(ctx, r.SandboxID, r.Instance)
+	}
 	switch {
 	case errors.Is(err, ErrReplaced) && ownsName:
 		return spared, nil

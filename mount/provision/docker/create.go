@@ -96,13 +96,12 @@ func (p *Provider) options(spec provision.Spec) client.ContainerCreateOptions {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: path, Target: path, ReadOnly: true})
 	}
 	return client.ContainerCreateOptions{Name: spec.Name, HostConfig: host, Config: &container.Config{
-		Image:       cmp.Or(spec.Image, p.cfg.Image),
-		Entrypoint:  []string{"/bin/sh", "-c"},
-		Cmd:         []string{idle},
-		User:        "0:0",
-		Env:         []string{"HOME=" + workspacePath + "/home"},
-		Labels:      map[string]string{tagLabel: spec.Tag},
-		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+		Image:      cmp.Or(spec.Image, p.cfg.Image),
+		Entrypoint: []string{"/bin/sh", "-c"},
+		Cmd:        []string{idle},
+		User:       "0:0",
+		Env:        []string{"HOME=" + workspacePath + "/home"},
+		Labels:     map[string]string{tagLabel: spec.Tag},
 	}}
 }
 

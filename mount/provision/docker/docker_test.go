@@ -1,0 +1,128 @@
+package docker
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/server/servertest"
+	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// The suite that all providers share is in the parent package.
+
+func newProvider(t *testing.T, cfg Config) *Provider {
+	cfg.Server = harness.Binary(t)
+	p, err := New(cfg)
+	harness.Check(t, err)
+	t.Cleanup(func() { p.Close() })
+	return p
+}
+
+func wantFailure(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) {
+		t.Errorf("got %v, want %q", err, words)
+	}
+}
+
+// The engine is real, and is reached as a far one would be; a script stands in for ssh.
+func TestAContainerIsLimitedAndUnprivileged(t *testing.T) {
+	harness.Require(t, "socat")
+	engine, u := harness.Podman(t), harness.NewUser(t)
+	harness.Check(t, os.WriteFile(u.Bin+"/ssh", fmt.Appendf(nil, `#!/bin/sh
+		[ "$*" = "-T -o ConnectTimeout=30 -l me -p 2222 -- far docker system dial-stdio" ] || { echo "no route to $5" >&2; exit 255; }
+		exec socat - UNIX-CONNECT:%s`, strings.TrimPrefix(engine.Host, "unix://")), 0o755))
+	t.Setenv("PATH", u.Bin+":"+os.Getenv("PATH"))
+	t.Setenv("USERS_OWN", "private")
+	_, err := newProvider(t, Config{Host: "ssh://astray"}).Inspect(t.Context(), "box")
+	wantFailure(t, err, "no route to astray")
+
+	p := newProvider(t, Config{Host: "ssh://me@far:2222", Image: engine.Image("busybox"), MemoryBytes: 256 << 20, CPUs: 1.5})
+	shown := u.Dir("shown here")
+	harness.WriteFile(t, shown+"/notice", "shown")
+	spec := provision.Spec{Name: "box", Network: provision.NetworkNone, ReadOnly: []string{shown}}
+	harness.Check(t, p.Prepare(t.Context(), spec))
+	_, err = p.Create(t.Context(), spec)
+	harness.Check(t, err)
+	carrier, err := p.Carrier("box")
+	harness.Check(t, err)
+	defer carrier.Close()
+	client := servertest.Connect(t, carrier, sandboxclient.Options{})
+	defer client.Close()
+
+	var out strings.Builder
+	code, err := client.Run(t.Context(), sandboxclient.Command{Stderr: &out, Args: []string{"sh", "-exc", `
+		grep -q 'NoNewPrivs:.1' /proc/self/status
+		test -z "$USERS_OWN"
+		grep -q shown "$0/notice"; touch "$0/new" && exit 1
+		cd /sys/fs/cgroup
+		cat memory.max memory/memory.limit_in_bytes | grep -qx 268435456
+		cat cpu.max cpu/cpu.cfs_quota_us | grep -q ^150000`, shown}})
+	if code != 0 || err != nil {
+		t.Errorf("exit %d, %v:\n%s", code, err, &out)
+	}
+	c, err := p.inspect(t.Context(), "box")
+	harness.Check(t, err)
+	if c.HostConfig.Privileged || len(c.HostConfig.CapAdd) > 0 {
+		t.Errorf("privileged %v, added capabilities %v", c.HostConfig.Privileged, c.HostConfig.CapAdd)
+	}
+
+	spec.Name, p.cfg.Server = "foreign", "/bin/sh"
+	_, err = p.Create(t.Context(), spec)
+	wantFailure(t, err, "CGO_ENABLED=0")
+	if all, err := p.List(t.Context()); len(all) != 1 {
+		t.Errorf("a failed create left %v, %v", all, err)
+	}
+}
+
+// No registry is at hand, so this engine is a stand-in that answers as Docker's API reference says.
+func TestPullReportsProgressAndFailure(t *testing.T) {
+	engine := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("Api-Version", "1.41")
+		w.Header().Set("Content-Type", "application/json")
+		switch image := req.FormValue("fromImage") + ":" + req.FormValue("tag"); {
+		case strings.HasSuffix(req.URL.Path, "/json"):
+			w.WriteHeader(http.StatusNotFound)
+			fmt.Fprint(w, `{"message":"No such image"}`)
+		case image == DefaultImage:
+			fmt.Fprint(w, `{"status":"Pulling fs layer","progressDetail":{},"id":"a"}
+				{"status":"Downloading","progressDetail":{"current":5000000,"total":48000000},"id":"a"}
+				{"status":"Download complete","progressDetail":{},"id":"a"}`)
+		case strings.HasSuffix(req.URL.Path, "/images/create"):
+			fmt.Fprint(w, `{"status":"Pulling"}{"errorDetail":{"message":"manifest unknown"},"error":"manifest unknown"}`)
+		}
+	}))
+	defer engine.Close()
+	p := newProvider(t, Config{Host: "tcp://" + engine.Listener.Addr().String()})
+
+	var lines []string
+	spec := provision.Spec{Progress: func(line string) { lines = append(lines, line) }}
+	harness.Check(t, p.Prepare(t.Context(), spec))
+	if !slices.Contains(lines, "pulling "+DefaultImage+": 5 of 48 MB") || lines[len(lines)-1] != "pulled "+DefaultImage {
+		t.Errorf("progress %q", lines)
+	}
+	spec.Image = "nothing:here"
+	wantFailure(t, p.Prepare(t.Context(), spec), "pull nothing:here: manifest unknown")
+}
+
+func TestBadConfigurationIsNamed(t *testing.T) {
+	down := "unix://" + t.TempDir() + "/absent.sock"
+	wantFailure(t, newProvider(t, Config{Host: down}).Prepare(t.Context(), provision.Spec{}), "cannot reach the container engine at "+down)
+	for words, cfg := range map[string]Config{
+		"must not hold a password": {Host: "ssh://me:secret@far"},
+		"must look like":           {Host: "ssh://"},
+		"ca.pem":                   {Host: "tcp://127.0.0.1:1", CertDir: t.TempDir()},
+		"not limits":               {Host: down, CPUs: -1},
+	} {
+		cfg.Server = "sandmount"
+		_, err := New(cfg)
+		wantFailure(t, err, words)
+	}
+}
