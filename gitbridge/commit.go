@@ -107,6 +107,8 @@ type commitRequest struct {
 type snapshot struct {
 	ref, head string
 	changed   bool
+	// merges is set if the changes are those of a merge, and so mostly other people's.
+	merges bool
 	changeSet
 }
 
@@ -145,11 +147,11 @@ func (b *Bridge) commitOnce(ctx context.Context, user *usergit.Git, req commitRe
 	if dirty := out.List("submodules"); len(dirty) > 0 {
 		b.notify("Edits inside submodules are left out: %s. Commit and push them there.", nameList(dirty))
 	}
-	made := &snapshot{ref: out.Text("ref"), head: out.Text("head"), changed: out.Has("tree")}
+	made := &snapshot{ref: out.Text("ref"), head: out.Text("head"), changed: out.Has("tree"), merges: out.Text("merged") != ""}
 	if !made.changed {
 		return made, nil
 	}
-	if made.changeSet, err = parseChanges(out); err == nil && !req.allowPointers {
+	if made.changeSet, err = parseChanges(out); err == nil && !req.allowPointers && !made.merges {
 		err = made.refusePointers()
 	}
 	if req.preview {
@@ -206,7 +208,7 @@ func (b *Bridge) land(ctx context.Context, user *usergit.Git, d objects.Draft, s
 		return "", err
 	}
 	out, err := b.run(ctx, call{scripts: []string{"index", "land"}, stdin: data, vars: script.Vars{
-		"staging": staged.Text("scratch"), "ref": staged.Text("ref"), "head": staged.Text("head"),
+		"staging": staged.Text("scratch"), "ref": staged.Text("ref"), "head": staged.Text("head"), "merging": staged.Text("merging"),
 		"reason": "commit: " + objects.Subject(d.Message), "name": d.Committer.Name, "email": d.Committer.Email,
 	}})
 	if err != nil {

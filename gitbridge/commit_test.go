@@ -58,7 +58,7 @@ var commitCases = []struct{ name, init, setup string }{
 	{name: "file and directory swap", setup: "rm -r a d; mkdir a; touch a/x d"},
 	{name: "directory to symlink", setup: "rm -r d; ln -s a d"},
 	{name: "submodule moved", setup: nested + save + "git -C sub commit -qm Next --allow-empty"},
-	{name: "odd names", setup: `touch aux.c "$(printf 'tab\there')" "$(printf 'new\nline\377')" ./-n`},
+	{name: "odd names", setup: `touch aux.c "$(printf 'tab\there')" "$(printf 'new\nline\377')" ./-n HEAD`},
 	{name: "sparse checkout", setup: "git sparse-checkout set --sparse-index elsewhere; echo edit >a"},
 	{name: "worktreeConfig", setup: "git config extensions.worktreeConfig true; touch y"},
 	{name: "SHA-256", init: "--object-format=sha256", setup: "touch y"},

@@ -252,6 +252,16 @@ func TestPointersAreRefusedByName(t *testing.T) {
 	w.publishes(PublishOptions{Message: "A deletion needs no contents"}, "published work")
 }
 
+func TestPointersThatAMergeBringsFromTheRemotePass(t *testing.T) {
+	w := newSeeded(t)
+	w.colleague("main", "theirs.bin")
+	w.fetch()
+	w.agent("echo '*.bin filter=lfs' >.gitattributes; " + save + "git merge -q --no-commit origin/main")
+	w.publishes(PublishOptions{Message: "Merge", Branch: "x=old"}, "published x=old")
+	w.agent("git checkout -q origin/main; git merge -q --no-ff --no-commit main; touch ours.bin")
+	w.refuses(PublishOptions{Message: "Merge", Branch: "other"}, ErrPointers, "(ours.bin)")
+}
+
 func TestEditsInsideSubmodulesAreNamed(t *testing.T) {
 	w := newProject(t)
 	w.user("git clone -q remote.git lib; cd src; git submodule -q add ../lib used; git submodule -q add ../lib unused; git commit -qm Submodules; git push -q")
@@ -278,6 +288,12 @@ func (w *world) rewrite(call string, edit func([]byte) []byte) {
 	}
 }
 
+// forgeAncestry adds to the answer of outgoing.sh that the remote's commit is known, and this proof.
+func forgeAncestry(out []byte, commits string) []byte {
+	boundary := bytes.Fields(out)[0]
+	return fmt.Appendf(out, "\n%s old_known\n\n%[1]s ancestry\n%s", boundary, commits)
+}
+
 func TestAFastForwardIsProvedNotBelieved(t *testing.T) {
 	w := newSeeded(t)
 	w.colleague("main", "theirs")
@@ -286,7 +302,7 @@ func TestAFastForwardIsProvedNotBelieved(t *testing.T) {
 	forged := strings.Replace(w.agent("echo HEAD | git cat-file --batch"), "parent "+parent, "parent "+old, 1) + "\n"
 	w.mentions(forged, head+" commit", old)
 	w.rewrite("outgoing", func(out []byte) []byte {
-		return bytes.Replace(out, []byte(" ancestry\n"), []byte(" ancestry\n"+forged), 1)
+		return forgeAncestry(out, forged)
 	})
 	w.refuses(PublishOptions{Branch: "main"}, ErrStale)
 }

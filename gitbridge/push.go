@@ -40,17 +40,19 @@ func (p *publication) survey(ctx context.Context, hints bool) (*outgoing, error)
 	if p.head == "" {
 		return o, nil
 	}
+	hints = hints && len(p.heads) > 0
 	vars := script.Vars{
-		"head": p.head, "old": o.old, "base_tip": p.heads[p.base],
-		"branch_ref": p.tracking + p.branch, "base_ref": p.tracking + p.base, "hints": "",
+		"head": p.head, "tracking": p.tracking, "branch": p.branch, "old": o.old, "base": p.base, "base_tip": p.heads[p.base],
+		"hints": script.Flag(hints), "upstream": "", "checked": "",
 	}
-	if hints && len(p.heads) > 0 {
-		if vars["hints"] = p.tracking; p.tracking == originPrefix {
-			vars["hints"] += " " + upstreamRef
-		}
+	if hints && p.tracking == originPrefix {
+		vars["upstream"] = upstreamRef
+	}
+	if p.changed && !p.merges && !p.opts.DryRun {
+		vars["checked"] = p.head
 	}
 	tips := slices.Sorted(maps.Values(p.heads))
-	out, err := p.bridge.run(ctx, call{scripts: []string{"outgoing"}, vars: vars, args: append(tips[:min(len(tips), mostTips)], o.old, p.heads[p.base])})
+	out, err := p.bridge.run(ctx, call{scripts: []string{"outgoing"}, vars: vars, args: tips[:min(len(tips), mostTips)]})
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +64,7 @@ func (p *publication) survey(ctx context.Context, hints bool) (*outgoing, error)
 	}
 	ancestry, ancestryErr := objects.ParseCommits(out["ancestry"])
 	tip, tipErr := objects.ParseCommits(out["tip"])
-	if ancestryErr != nil || tipErr != nil || len(tip) != 1 {
+	if tip = append(tip, o.commits...); ancestryErr != nil || tipErr != nil || len(tip) == 0 {
 		return nil, malformed("list of commits")
 	}
 	o.tipMessage, o.edges, o.seen = tip[0].Message, out.Lines("edges"), out.Text("branch_seen")

@@ -5,5 +5,4 @@ git for-each-ref --format='%(objectname) %(refname)' "$tracking"
 section recent
 git rev-list --ignore-missing -n 256 HEAD refs/sandmount/seeded refs/sandmount/upstream --
 section shallow
-shallow=$(git rev-parse --git-path shallow)
-if [ -f "$shallow" ]; then cat "$shallow"; fi
+if [ -f "$common/shallow" ]; then cat "$common/shallow"; fi

@@ -1,6 +1,5 @@
 # Lists what would affect a git that the user runs on the mount.
 enter
-common=$(git rev-parse --git-common-dir)
 section config
 for file in "$common/config" "$gitdir/config.worktree"; do
 	if [ -f "$file" ]; then git config --file "$file" --includes --list -z; fi
@@ -12,7 +11,7 @@ done
 section hooks
 for hook in "$common"/hooks/* "$common"/modules/*/hooks/*; do
 	case $hook in *.sample) continue ;; esac
-	if [ -f "$hook" ] && [ -x "$hook" ]; then printf '%s\0' "$hook"; fi
+	if [ -f "$hook" ] && [ -x "$hook" ]; then printf '%s\0' "${hook#"$PWD"/}"; fi
 done
 links=$(git ls-files -s | sed -n 's/^120000 //p')
 emit links "$links"

@@ -32,11 +32,13 @@ unlock_index() {
 	trap 'exit 1' HUP INT TERM PIPE
 }
 
-# prepare_index checks, under the lock, that what was staged still holds, and
+# prepare_index checks, under the lock, that $ref, $head and $merging still hold, and
 # carries into $scratch/after whatever another git has staged since.
 prepare_index() {
-	[ "$(git symbolic-ref -q HEAD || :)" = "$ref" ] && [ "$(resolve HEAD)" = "$head" ] &&
-		[ "$(merge_heads)" = "$(cat "$scratch/merging")" ] || fail moved
+	staged_on="$ref $head $merging"
+	read_head
+	read_merging
+	[ "$ref $head $merging" = "$staged_on" ] || fail moved
 	if cmp -s "$gitdir/index" "$scratch/before"; then return; fi
 	before=$(in_index "$scratch/before" write-tree)
 	after=$(in_index "$scratch/after" write-tree)
@@ -46,13 +48,12 @@ prepare_index() {
 
 install_index() {
 	mv -f "$scratch/after" "$gitdir/index"
-	if [ -s "$scratch/merging" ]; then git merge --quit; fi
-	rm -f "$gitdir/SQUASH_MSG"
+	if [ -n "$merging" ]; then git merge --quit; fi
+	if [ -e "$gitdir/SQUASH_MSG" ]; then rm -f "$gitdir/SQUASH_MSG"; fi
 }
 
 # hook INDEX NAME [ARGUMENT...] runs a hook as git commit does, if there is one.
 hook() {
-	hooks=${hooks-$(git rev-parse --git-path hooks)}
 	if [ ! -f "$hooks/$2" ] || [ ! -x "$hooks/$2" ]; then return; fi
 	hooked=yes
 	(
@@ -65,5 +66,5 @@ hook() {
 
 hook_output() {
 	section hook_output
-	if [ -f "$scratch/said" ]; then tail -c 16384 "$scratch/said"; fi
+	if [ -f "$scratch/said" ]; then tail -c 16384 "$scratch/said" && rm "$scratch/said"; fi
 }

@@ -1,5 +1,5 @@
 # Stores the commit on the input, and moves the branch and the index to it.
-# Variables: staging, ref, head, reason, name, email.
+# Variables: staging, ref, head, merging, reason, name, email.
 enter
 scratch=$gitdir/${staging##*/}
 commit=$(git hash-object -t commit -w --stdin)
@@ -12,6 +12,5 @@ fi
 install_index
 unlock_index
 emit commit "$commit"
-rm -f "$scratch/said"
 hook "$gitdir/index" post-commit || :
 hook_output

@@ -1,40 +1,56 @@
-# Works out what a push of $head would send. $old is the remote's branch, if it has one.
-# Variables: head, old, base_tip, branch_ref and base_ref (tracking refs), hints (patterns of
-# refs to commits that the remote has had). Arguments: the tips that it advertises.
+# Works out what a push of $head would send.
+# Variables: head, tracking, branch and base (names), old and base_tip (where the remote has
+# them, if it does), hints (to rely on the refs under $tracking), upstream (one more such
+# ref), checked (a commit whose changes the caller knows). Arguments: other advertised tips.
 enter
-known=$({
-	printf '%s\n' "$@"
-	if [ -n "$hints" ]; then git for-each-ref --format='%(objectname)' $hints; fi
-} | sed '/^$/d' | present)
-has() { [ -n "$1" ] && case $known in *"$1"*) ;; *) false ;; esac; }
-beyond() { printf '%s\n' "$head"; for id; do printf '^%s\n' "$id"; done; }
+known= bases= old_known= none=refs/sandmount/none
+# Each name that exists here gives ID:ROLE.
+found=$(
+	export GIT_NO_LAZY_FETCH=1
+	{
+		printf '%s %s\n' "$tracking$branch" seen "$tracking$base" base_seen "${base_tip:-$none}" base "${old:-$none}" old "${upstream:-$none}" upstream
+		for tip; do echo "$tip tip"; done
+	} | git cat-file --batch-check='%(objectname):%(rest)'
+)
+for entry in $found; do
+	id=${entry%:*}
+	case $entry in
+	*:seen) emit branch_seen "$id" ;;
+	*:base_seen) bases="$bases ^$id"; section base_known ;;
+	*:base) bases="$bases ^$id" known="$known ^$id"; section base_known ;;
+	*:upstream) bases="$bases ^$id" known="$known ^$id" ;;
+	*:old) known="$known ^$id" old_known=yes ;;
+	*:tip) known="$known ^$id" ;;
+	esac
+done
 
-emit branch_seen "$(resolve "$branch_ref")"
-bases=$(resolve "$base_ref")
-if has "$base_tip"; then bases="$bases $base_tip"; fi
-if [ -n "$bases" ]; then section base_known; fi
-case $hints in *upstream*) bases="$bases $(resolve refs/sandmount/upstream)" ;; esac
-if [ -z "$(beyond $bases | git rev-list -n 1 --stdin)" ]; then section in_base; fi
-
-if has "$old"; then
+if [ -n "$old_known" ]; then
 	section old_known
-	if git merge-base --is-ancestor "$head" "$old"; then section behind; fi
-	section ancestry
-	git rev-list --ancestry-path "$old..$head" | git cat-file --batch
+	ancestry=$(git rev-list --ancestry-path "$old..$head" --)
+	if [ -n "$ancestry" ]; then
+		section ancestry
+		echo "$ancestry" | git cat-file --batch
+	elif git merge-base --is-ancestor "$head" "$old"; then
+		section behind
+	fi
 fi
 
-walk=$(beyond $known | git rev-list --boundary --stdin)
-commits=$(echo "$walk" | sed '/^-/d')
-section edges
-echo "$walk" | sed -n 's/^-//p'
-report_commits "$commits"
-section tip
-echo "$head" | git cat-file --batch
-if [ -n "$commits" ]; then
-	# A commit at a shallow cut seems to add every file.
-	shallow=$(git rev-parse --git-path shallow)
-	if [ -s "$shallow" ]; then commits=$(echo "$commits" | grep -v -F -f "$shallow" || :); fi
+walk=$(git rev-list --boundary "$head" $known ${hints:+--not --glob="$tracking*"} --)
+split_walk "$walk"
+emit edges "$edges"
+report_commits $commits
+if [ -z "$commits" ]; then
+	if [ -z "$(git rev-list -n 1 "$head" $bases --)" ]; then section in_base; fi
+	section tip
+	echo "$head" | git cat-file --batch
+fi
+
+unchecked=$commits
+if [ "$commits" = "$checked" ]; then unchecked=; fi
+# A commit at a shallow cut seems to add every file.
+if [ -s "$common/shallow" ]; then unchecked=$(echo "$unchecked" | grep -v -F -f "$common/shallow" || :); fi
+if [ -n "$unchecked" ]; then
 	make_scratch
-	echo "$commits" >"$scratch/commits"
+	printf '%s\n' $unchecked >"$scratch/commits"
 	report_changes --stdin --root -c --no-commit-id <"$scratch/commits"
 fi

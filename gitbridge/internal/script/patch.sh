@@ -8,15 +8,15 @@ else
 fi
 walk=
 if [ -n "$head" ]; then walk=$(git rev-list --boundary "$head" --not "$@" --); fi
-boundary_commits=$(echo "$walk" | sed -n 's/^-//p')
+split_walk "$walk"
 if [ -z "$walk" ]; then
 	from=$head_tree
-elif [ -z "$boundary_commits" ]; then
+elif [ -z "$edges" ]; then
 	from=$(empty_tree)
 else
-	from=$(git merge-base "$head" $boundary_commits)
+	from=$(git merge-base "$head" $edges)
 fi
-report_commits "$(echo "$walk" | sed '/^-/d')"
+report_commits $commits
 section changes
 git diff-tree -r -z --raw --no-renames --ignore-submodules=none "$from" "$tree"
 section patch

@@ -1,7 +1,9 @@
 # Shared by every script. Variables: boundary, repo.
+# Starting programs is most of what a publish costs, so the usual path starts few.
 set -eu
 unset CDPATH GIT_DIR GIT_WORK_TREE GIT_COMMON_DIR GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES
-gitdir= scratch= locked= excludes=
+gitdir= scratch= locked= excludes= newline='
+'
 
 section() { printf '\n%s %s\n' "$boundary" "$1"; }
 emit() { section "$1"; printf '%s\n' "$2"; }
@@ -36,12 +38,24 @@ enter() {
 	have_git || fail no_git
 	cd -P "$repo"
 	export GIT_CEILING_DIRECTORIES="${PWD%/*}"
-	gitdir=$(git rev-parse --absolute-git-dir)
+	gitdir=$PWD/.git common=$PWD/.git
+	if [ ! -d .git ] || [ -e .git/commondir ]; then
+		gitdir=$(git rev-parse --absolute-git-dir)
+		common=$(cd -P "$(git rev-parse --git-common-dir)" && pwd)
+	fi
 }
 
+# read_head sets ref (empty if detached), head (empty if unborn) and hooks.
 read_head() {
-	ref=$(git symbolic-ref -q HEAD || :)
-	head=$(resolve HEAD)
+	if found=$(git rev-parse HEAD --symbolic-full-name HEAD --git-path hooks 2>/dev/null); then
+		head=${found%%"$newline"*} found=${found#*"$newline"}
+		ref=${found%%"$newline"*} hooks=${found#*"$newline"}
+		if [ "$ref" = HEAD ]; then ref=; fi
+	else
+		head=
+		ref=$(git symbolic-ref HEAD)
+		hooks=$(git rev-parse --git-path hooks)
+	fi
 }
 
 # empty_tree stands in for the commit of a branch that has none yet.
@@ -57,7 +71,7 @@ make_scratch() {
 # quarantine keeps new objects in the scratch directory.
 quarantine() {
 	make_scratch
-	objects=$(cd -P "$(git rev-parse --git-path objects)" && pwd)
+	objects=$common/objects
 	mkdir -p "$scratch/objects/pack" "$scratch/objects/info"
 	printf '%s\n' "$objects" >"$scratch/objects/info/alternates"
 	export GIT_OBJECT_DIRECTORY="$scratch/objects"
@@ -77,17 +91,21 @@ copy_index() {
 	if [ -f "$gitdir/index" ]; then cp -p "$gitdir/index" "$1"; else in_index "$1" read-tree --empty; fi
 }
 
-merge_heads() { if [ -f "$gitdir/MERGE_HEAD" ]; then cat "$gitdir/MERGE_HEAD"; fi; }
+read_merging() {
+	merging=
+	if [ -f "$gitdir/MERGE_HEAD" ]; then merging=$(cat "$gitdir/MERGE_HEAD"); fi
+}
 
 # operation names what git is in the middle of, if anything.
 operation() {
 	if [ -d "$gitdir/rebase-merge" ] || [ -e "$gitdir/rebase-apply/rebasing" ]; then echo rebase
 	elif [ -d "$gitdir/rebase-apply" ]; then echo am
 	elif [ -e "$gitdir/MERGE_HEAD" ]; then echo merge
-	elif [ -n "$(resolve CHERRY_PICK_HEAD)" ]; then echo cherry-pick
-	elif [ -n "$(resolve REVERT_HEAD)" ]; then echo revert
+	elif has_marker CHERRY_PICK_HEAD; then echo cherry-pick
+	elif has_marker REVERT_HEAD; then echo revert
 	fi
 }
+has_marker() { [ -e "$gitdir/$1" ] || { [ -d "$gitdir/reftable" ] && [ -n "$(resolve "$1")" ]; }; }
 
 gitlinks() { git ls-files -s -z | tr '\n\0' '?\n' | LC_ALL=C sed -n 's/^160000 [0-9a-f]* 0.//p'; }
 
@@ -115,10 +133,15 @@ report_changes() {
 	tr '\n\0' '\1\n' <"$scratch/changes" | LC_ALL=C sed -n 'n;p' | tr '\1\n' '\n\0' | git check-attr -z --stdin filter
 }
 
-# report_commits counts a list of commits, and gives the first thousand whole.
+# split_walk parts the output of rev-list --boundary into commits and edges.
+split_walk() {
+	commits=$(echo "$1" | sed '/^-/d')
+	edges=$(echo "$1" | sed -n 's/^-//p')
+}
+
+# report_commits counts its arguments, and gives the first thousand of those commits whole.
 report_commits() {
-	section count
-	printf '%s' "$1" | grep -c '' || :
+	emit count $#
 	section commits
-	if [ -n "$1" ]; then echo "$1" | sed 1000q | git cat-file --batch; fi
+	if [ $# -gt 0 ]; then printf '%s\n' "$@" | sed 1000q | git cat-file --batch; fi
 }

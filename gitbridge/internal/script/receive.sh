@@ -1,7 +1,7 @@
 # Takes in a pack, and moves references once all that they need is there.
 # The input is lines of "KIND ARGUMENTS", then the line "pack", then a pack.
 enter
-shallow=$(git rev-parse --git-path shallow)
+shallow=$common/shallow
 quarantine
 while read -r kind rest; do
 	case $kind in

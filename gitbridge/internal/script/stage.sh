@@ -21,7 +21,8 @@ read_head
 emit ref "$ref"
 emit head "$head"
 if [ -n "$head" ]; then head_tree=$(git rev-parse "$head^{tree}"); else head_tree=$(empty_tree); fi
-merge_heads >"$scratch/merging"
+read_merging
+emit merging "$merging"
 copy_index "$scratch/before"
 cp -p "$scratch/before" "$scratch/after"
 staged=$scratch/after
@@ -66,7 +67,7 @@ fi
 tree=$(in_index "$staged" write-tree)
 
 # A merge that HEAD already holds is one whose commit was cut short.
-merged=$(for id in $(cat "$scratch/merging"); do git merge-base --is-ancestor "$id" "$head" || echo "$id"; done)
+merged=$(for id in $merging; do git merge-base --is-ancestor "$id" "$head" || echo "$id"; done)
 changed() { [ "$tree" != "$head_tree" ] || [ -n "$merged" ]; }
 
 if [ -z "$preview" ] && changed; then
@@ -95,7 +96,7 @@ if changed; then
 	fi
 elif [ -z "$preview" ]; then
 	# The index may still lag: behind a reverted edit, or a commit that was cut short.
-	if [ -s "$scratch/merging" ] || [ "$(in_index "$scratch/before" write-tree)" != "$(in_index "$scratch/after" write-tree)" ]; then
+	if [ -n "$merging" ] || [ "$(in_index "$scratch/before" write-tree)" != "$(in_index "$scratch/after" write-tree)" ]; then
 		lock_index
 		prepare_index
 		install_index
