@@ -128,8 +128,13 @@ func (c *execCommand) relay(ctx context.Context, client *sandboxclient.Client, c
 	}
 	defer signal.Stop(signals)
 
-	terminal, ok := sharedTerminal(c.stdin, c.stdout.raw, c.stderr.raw)
-	if ok {
+	terminal, isTerminal := terminalOf(c.stdin)
+	_, toTerminal := terminalOf(c.stdout.raw)
+	_, errorsToTerminal := terminalOf(c.stderr.raw)
+	switch {
+	case isTerminal && terminal.inBackground():
+		cmd.Stdin = nil // reading it would stop this process, whether or not the command wants input
+	case isTerminal && toTerminal && errorsToTerminal: // a terminal would merge and rewrite what is redirected
 		before, err := term.MakeRaw(int(terminal))
 		if err != nil {
 			return 0, fmt.Errorf("set up the terminal: %w", err)
@@ -170,23 +175,4 @@ func (c *execCommand) relay(ctx context.Context, client *sandboxclient.Client, c
 		}
 	}()
 	return process.Wait()
-}
-
-// A terminal is a descriptor.
-type terminal int
-
-// sharedTerminal returns the terminal of the first stream, if every stream is
-// one. A sandbox's terminal would merge and rewrite what is being redirected.
-func sharedTerminal(streams ...any) (terminal, bool) {
-	for _, stream := range streams {
-		if f, ok := stream.(*os.File); !ok || !term.IsTerminal(int(f.Fd())) {
-			return 0, false
-		}
-	}
-	return terminal(streams[0].(*os.File).Fd()), true
-}
-
-func (t terminal) size() sandboxclient.WindowSize {
-	cols, rows, _ := term.GetSize(int(t)) // zero means unknown to the other side too
-	return sandboxclient.WindowSize{Rows: uint16(rows), Cols: uint16(cols)}
 }

@@ -126,3 +126,5 @@ func (p unusableProvider) Inspect(context.Context, string) (provision.Sandbox, e
 func (p unusableProvider) Confine(context.Context, provision.Sandbox, provision.Network) error {
 	return p.err
 }
+
+var _ provision.Drives = unusableProvider{}

@@ -80,7 +80,7 @@ It starts nothing, and answers while the link is down.`,
 			if err := c.gather(cmd.Context()); err != nil {
 				return err
 			}
-			return a.report(c.result, c.result.print)
+			return a.report(c.result, c.result.show)
 		},
 	}
 	c.target = addTargetFlags(cmd)

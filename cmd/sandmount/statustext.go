@@ -29,7 +29,7 @@ func listSome[T any](out *console, label string, items []T, describe func(T) str
 	}
 }
 
-func (r *statusResult) print(out *console) {
+func (r *statusResult) show(out *console) {
 	if r.Mount != "" {
 		out.field("Mount", plain, "%s (%s)", r.Mount, r.mountFacts())
 	}

@@ -44,7 +44,7 @@ func TestExec(t *testing.T) {
 		refused(t, s.Sandmount("exec", "--json", "--session", "typo", "pwd").Run(), 1, "session_not_found", `"typo"`)
 	})
 	run("a command that cannot start", func(t *testing.T, s *scene) {
-		refused(t, s.Sandmount("exec", "--json", "-C", s.repo, "mkae").Run(), 127, "exec_failed", "mkae")
+		refused(t, s.Sandmount("exec", "--json", "-C", s.repo, "no-such-tool").Run(), 127, "exec_failed", "no-such-tool")
 		refused(t, s.Sandmount("exec", "--json", "-C", s.repo, "./main.go").Run(), 126, "exec_failed", "main.go")
 	})
 	run("variables", func(t *testing.T, s *scene) {
@@ -75,7 +75,7 @@ func TestExec(t *testing.T) {
 		harness.Eventually(t, func() error { return mentioned(s.exec(`grep -qx yes /proc/*/comm || echo gone`).Output(), "gone") })
 	})
 	run("terminal", func(t *testing.T, s *scene) {
-		term := s.onTerminal([]string{"TERM=vt220"}, "exec", "-C", s.repo, "--", "sh", "-c",
+		term := s.onTerminal([]string{"TERM=vt220"}, harness.Binary(t), "exec", "-C", s.repo, "--", "sh", "-c",
 			`trap 'stty size' WINCH; trap 'exit 5' INT; echo "$TERM $(stty size)"; read line; echo "got $line"; while :; do sleep 0.05; done`)
 		term.await("vt220 24 80")
 		term.send("typed\r")
@@ -89,9 +89,14 @@ func TestExec(t *testing.T) {
 		equal(t, "the terminal's modes are back", modes.Lflag&(unix.ECHO|unix.ICANON), uint32(unix.ECHO|unix.ICANON))
 		equal(t, "without a terminal", s.exec(`test -t 0 || test -t 1 || echo none`).Output(), "none")
 	})
+	run("a background job", func(t *testing.T, s *scene) {
+		term := s.onTerminal(nil, "sh", "-mc", `"$@" & wait $!`, "sh", harness.Binary(t), "exec", "-C", s.repo, "sh", "-c", "cat; test -t 1 || echo ran")
+		equal(t, "status", term.wait(), 0)
+		mentions(t, term.text(), "ran")
+	})
 }
 
-// A terminal is sandmount running on a pseudo-terminal of 24 by 80.
+// A terminal is a program running on a pseudo-terminal of 24 by 80.
 type terminal struct {
 	t      *testing.T
 	cmd    *exec.Cmd
@@ -102,9 +107,9 @@ type terminal struct {
 	screen strings.Builder
 }
 
-func (s *scene) onTerminal(env []string, args ...string) *terminal {
+func (s *scene) onTerminal(env []string, program string, args ...string) *terminal {
 	s.t.Helper()
-	term := &terminal{t: s.t, cmd: exec.CommandContext(s.t.Context(), harness.Binary(s.t), args...), closed: make(chan struct{})}
+	term := &terminal{t: s.t, cmd: exec.CommandContext(s.t.Context(), program, args...), closed: make(chan struct{})}
 	term.cmd.Env = append(env, s.Env...)
 	var err error
 	term.master, err = pty.StartWithSize(term.cmd, &pty.Winsize{Rows: 24, Cols: 80})

@@ -43,7 +43,7 @@ func TestColourAndProgressOnlyOnATerminal(t *testing.T) {
 	s := newScene(t)
 	const green, erase = "\x1b[32m", "\r\x1b[K"
 	show := func(env []string, args ...string) string {
-		term := s.onTerminal(env, args...)
+		term := s.onTerminal(env, harness.Binary(t), args...)
 		equal(t, "status", term.wait(), 0)
 		return term.text()
 	}
