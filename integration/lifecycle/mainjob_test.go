@@ -43,8 +43,7 @@ func TestMainJobOnARealRepository(t *testing.T) {
 		s.Git(s.repo, "--no-optional-locks", "status")
 		warm := s.status("--no-git").Link.Requests
 		s.Git(s.repo, "--no-optional-locks", "status")
-		const openAndCloseThePack = 2
-		if n := s.status("--no-git").Link.Requests - warm; n > openAndCloseThePack {
+		if n := s.status("--no-git").Link.Requests - warm; n > 0 {
 			return fmt.Errorf("a warm git status made %d requests", n)
 		}
 		return nil
