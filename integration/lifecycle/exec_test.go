@@ -96,6 +96,30 @@ func TestExec(t *testing.T) {
 	})
 }
 
+// Left to themselves, a store through mmap would wait for the kernel's write-back,
+// and a change in a directory that is not watched for the next poll.
+func TestExecSettlesBeforeAndSyncsAfter(t *testing.T) {
+	s := newScene(t)
+	s.attach(s.Serve(s.Dir("sandbox"), "--max-watches", "0").URL())
+	s.Sh(s.ws, `printf 0 > mapped; printf 0 > copy`)
+	file, err := os.OpenFile(filepath.Join(s.ws, "mapped"), os.O_RDWR, 0)
+	harness.Check(t, err)
+	defer file.Close()
+	mapping, err := unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_WRITE, unix.MAP_SHARED)
+	harness.Check(t, err)
+	defer func() { harness.Check(t, unix.Munmap(mapping)) }()
+	for _, digit := range "123" {
+		// The store follows the fork, whose closing of the file would write it back.
+		p := s.Command("sh", "-ec", `cat copy > /dev/null; echo ready; read go < ~/go; "$0" exec cp mapped copy; cat copy`, harness.Binary(t)).In(s.ws)
+		s.Sh(s.Home, `rm -f go; mkfifo go`)
+		running := p.Start()
+		running.AwaitOutput("ready")
+		mapping[0] = byte(digit)
+		harness.Check(t, os.WriteFile(filepath.Join(s.Home, "go"), []byte("\n"), 0o600))
+		equal(t, "what came back", running.Wait().Stdout, "ready\n"+string(digit))
+	}
+}
+
 // A terminal is a program running on a pseudo-terminal of 24 by 80.
 type terminal struct {
 	t      *testing.T
