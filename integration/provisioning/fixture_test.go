@@ -1,0 +1,101 @@
+// Package provisioning_test drives the built binary through races, crashes and containers.
+package provisioning_test
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/harness"
+)
+
+type scene struct {
+	*harness.User
+	t *testing.T
+}
+
+func newScene(t *testing.T) scene {
+	harness.Require(t, "bwrap", "git")
+	return scene{harness.NewUser(t), t}
+}
+
+func withBothStores(t *testing.T, test func(*testing.T, scene)) {
+	t.Run("sqlite", func(t *testing.T) { test(t, newScene(t)) })
+	t.Run("postgres", func(t *testing.T) {
+		url, s := harness.Postgres(t), newScene(t)
+		s.Env = append(s.Env, "SANDMOUNT_STORE="+url)
+		test(t, s)
+	})
+}
+
+type ensured struct {
+	Sandbox, Instance, Outcome string
+	Error                      struct{ Code, Message string }
+}
+
+func (s scene) ensure(session string, flags ...string) (result ensured) {
+	s.t.Helper()
+	s.Sandmount(append([]string{"ensure", "--json", "--session", session}, flags...)...).JSON(&result)
+	return result
+}
+
+func (s scene) exec(session, script string) string {
+	s.t.Helper()
+	return s.Sandmount("exec", "--session", session, "--", "sh", "-ec", script).Output()
+}
+
+// project makes a repository with one commit.
+func (s scene) project() string {
+	dir := s.Dir("project")
+	s.Sh(dir, `git init -q -b main; echo first > README; git add .; git commit -qm First`)
+	return dir
+}
+
+type report struct {
+	Processed, TornDown, Skipped, Failed int
+	Capped, Incomplete                   bool
+}
+
+func (s scene) gc() (r report) {
+	s.t.Helper()
+	s.Sandmount("gc", "--json").JSON(&r)
+	return r
+}
+
+// census counts what the local provider really has, whatever the store says.
+type census struct{ servers, sandboxes, drives int }
+
+func (s scene) wantCensus(want census) {
+	s.t.Helper()
+	count := func(folder string) int {
+		entries, err := os.ReadDir(filepath.Join(s.State, "local", folder))
+		if !errors.Is(err, fs.ErrNotExist) {
+			harness.Check(s.t, err)
+		}
+		return len(entries)
+	}
+	// Each sandbox has one bubblewrap outside it, which exits a moment after its server.
+	harness.Eventually(s.t, func() error {
+		got := census{0, count("sandboxes"), count("drives")}
+		for _, pid := range s.Processes() {
+			if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); strings.TrimSpace(string(name)) == "bwrap" {
+				got.servers++
+			}
+		}
+		if got != want {
+			return fmt.Errorf("got %+v, want %+v", got, want)
+		}
+		return nil
+	})
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %+v, want %+v", what, got, want)
+	}
+}

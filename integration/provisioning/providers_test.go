@@ -1,0 +1,104 @@
+package provisioning_test
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/harness"
+)
+
+// mainJob mounts a repository with no network, works on both sides, moves to a new sandbox under
+// the live mount, and publishes. It returns the mount point.
+func (s scene) mainJob(flags, replace []string) string {
+	t := s.t
+	harness.RequireFUSE(t)
+	project, ws := s.project(), filepath.Join(s.Root, "ws")
+	repo := filepath.Join(ws, "repo")
+	var first ensured
+	s.Sandmount(append([]string{"mount", ws, "--json", "--session", "job", "--repo", project, "--network", "none"}, flags...)...).JSON(&first)
+	s.Sh(repo, `sed -i s/first/edited/ README`)
+	s.Sandmount("exec", "--", "sh", "-c", "cp README made").In(repo).Output()
+	equal(t, "the status on the mount", s.Git(repo, "status", "--short"), " M README\n?? made")
+
+	second := s.ensure("job", replace...)
+	if second.Outcome != "replaced" || second.Instance == first.Instance || second.Sandbox != first.Sandbox {
+		t.Fatalf("%+v follows %+v", second, first)
+	}
+	s.Sh(repo, `echo again >> made`)
+	equal(t, "the file in the new sandbox", s.exec("job", `cat made`), "edited\nagain")
+
+	if result := s.Sandmount("rm", "--session", "job").Run(); result.Code != 1 {
+		t.Fatalf("rm of unpublished work: %+v", result)
+	}
+	s.Sandmount("publish", "-m", "Work", "--branch", "work", "--no-pr").In(repo).Output()
+	equal(t, "what was published", s.Git(project, "show", "work:made"), "edited\nagain")
+	s.Git(project, "fsck", "--strict")
+	return ws
+}
+
+func TestMainJobInALocalSandboxWithNoNetwork(t *testing.T) {
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello") }))
+	defer site.Close()
+	host, port, err := net.SplitHostPort(site.Listener.Addr().String())
+	harness.Check(t, err)
+	reach := `if bash -c ': </dev/tcp/` + host + `/` + port + `'; then echo reached; fi`
+
+	s := newScene(t)
+	s.mainJob(nil, []string{"--generation", "2"})
+	equal(t, "with no network", s.exec("job", reach), "")
+	equal(t, "opening the network", s.ensure("job", "--network", "open").Outcome, "replaced")
+	equal(t, "with an open one", s.exec("job", reach), "reached")
+}
+
+func TestDocker(t *testing.T) {
+	engine := harness.Podman(t)
+	plain, withGit := engine.Image("plain"), engine.Image("git", "git")
+	engine.Command("tag", withGit, "localhost/git:next").Output()
+	onEngine := func(t *testing.T) scene {
+		s := newScene(t)
+		s.Env = append(s.Env, "DOCKER_HOST="+engine.Host)
+		return s
+	}
+	left := func() string {
+		return engine.Command("ps", "--all", "--quiet").Output() + engine.Command("volume", "ls", "--quiet").Output()
+	}
+
+	t.Run("the main job", func(t *testing.T) {
+		s := onEngine(t)
+		ws := s.mainJob([]string{"--provider", "docker", "--image", withGit}, []string{"--image", "localhost/git:next"})
+		equal(t, "the interfaces that are up", s.exec("job", `ip -o link show up | cut -d: -f2`), " lo")
+		s.Sandmount("unmount", ws).Output()
+		s.Sandmount("stop", "--session", "job").Output()
+		equal(t, "the report", s.gc(), report{})
+		s.Sandmount("rm", "--session", "job").Output()
+		equal(t, "what the engine still has", left(), "")
+	})
+
+	t.Run("busybox without git", func(t *testing.T) {
+		harness.RequireFUSE(t)
+		s := onEngine(t)
+		ws := filepath.Join(s.Root, "ws")
+		s.Sandmount("mount", ws, "--session", "box", "--provider", "docker", "--image", plain, "--network", "none", "--drive", "none").Output()
+		s.Sh(ws, `echo hello > repo/file`)
+		equal(t, "the file", s.exec("box", `cat file`), "hello")
+		var listed []struct {
+			Provider, State string
+			Bytes           int64 `json:"storage_bytes"`
+		}
+		s.Sandmount("list", "--json").JSON(&listed)
+		if len(listed) != 1 || listed[0].Provider != "docker" || listed[0].State != "running" || listed[0].Bytes == 0 {
+			t.Errorf("listed %+v", listed)
+		}
+		s.Sandmount("unmount", ws).Output()
+		if result := s.Sandmount("rm", "--session", "box").Run(); result.Code != 1 || !strings.Contains(result.Stderr, "--force") {
+			t.Errorf("rm of work that git cannot judge: %+v", result)
+		}
+		s.Sandmount("rm", "--force", "--session", "box").Output()
+		equal(t, "what the engine still has", left(), "")
+	})
+}
