@@ -17,7 +17,6 @@ import (
 	"github.com/sandmount/sandmount/gitbridge"
 	"github.com/sandmount/sandmount/internal/diagnostics"
 	"github.com/sandmount/sandmount/mount"
-	"github.com/sandmount/sandmount/mount/provision"
 	"github.com/sandmount/sandmount/mount/workspace"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -203,65 +202,6 @@ func (c *mountCommand) link(ctx context.Context, source mount.Source, point *mou
 		return link{}, errors.Join(err, l.undo())
 	}
 	return l, nil
-}
-
-// rejoin is mount for a directory that has a live mount.
-func (c *mountCommand) rejoin(ctx context.Context, registry mount.Registry, dir string) error {
-	entry, _, err := registry.Find(dir)
-	if err != nil {
-		return err
-	}
-	source, err := c.source(dir)
-	if err != nil {
-		return err
-	}
-	if !entry.Source.Attached() && !source.Attached() && firstGiven(c.cmd, "session", "tenant") == "" ||
-		entry.Source.Attached() && !source.Attached() && firstGiven(c.cmd, sandboxFlagNames()...) == "" {
-		source.Holder, source.Address = entry.Source.Holder, entry.Source.Address
-	}
-	if source.Holder != entry.Source.Holder || source.Address != entry.Source.Address {
-		return withCode(string(mount.ErrMounted), fmt.Errorf("%s is a mount of %s; unmount it first, or choose another directory", entry.Dir, entry.Source))
-	}
-	if flag := c.firstDifference(entry.Options); flag != "" {
-		return withCode(string(mount.ErrMounted), fmt.Errorf("%s is mounted with another --%s; unmount it first", entry.Dir, flag))
-	}
-
-	result := attachedResult(source)
-	if !source.Attached() {
-		if source.Host.IsZero() {
-			source.Host = entry.Source.Host
-		}
-		var ensured provision.Result
-		if ensured, err = c.ensure(ctx, source, &c.sandbox); err != nil {
-			return err
-		}
-		result = newEnsureResult(source, ensured)
-	}
-	if err := entry.Resume(ctx); err != nil {
-		return fmt.Errorf("%s is mounted, but cannot reach its sandbox: %w; see `sandmount status`, or unmount it", entry.Dir, err)
-	}
-	c.warnAll(entry.Warnings(ctx))
-	return c.announce(result, entry.Info, true)
-}
-
-// firstDifference returns a flag that was given, and that the live mount does not have.
-func (c *mountCommand) firstDifference(live mount.Options) string {
-	for _, option := range []struct {
-		flag string
-		same bool
-	}{
-		{"read-only", c.options.ReadOnly == live.ReadOnly},
-		{"cache", c.options.NoCache == live.NoCache},
-		{"cache-size", c.options.CacheBytes == live.CacheBytes},
-		{"symlinks", c.options.RawSymlinks == live.RawSymlinks},
-		{"allow-other", c.options.AllowOther == live.AllowOther},
-		{"io-timeout", c.options.IOTimeout == live.IOTimeout},
-	} {
-		if !option.same && c.cmd.Flags().Changed(option.flag) {
-			return option.flag
-		}
-	}
-	return ""
 }
 
 func (c *mountCommand) announce(ensured ensureResult, info mount.Info, already bool) error {

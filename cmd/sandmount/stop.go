@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandmount/sandmount/mount"
 	"github.com/sandmount/sandmount/mount/provision"
+	"github.com/sandmount/sandmount/sandboxclient"
 )
 
 // An endCommand is stop or rm.
@@ -109,7 +110,7 @@ func (c *endCommand) settle(ctx context.Context, e *mount.Entry) {
 	const patience = 10 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if status, err := e.Status(ctx); err != nil || status.Link.PendingWrites == 0 {
+	if status, err := e.Status(ctx); err != nil || status.Link.State != sandboxclient.LinkUp && status.Link.PendingWrites == 0 {
 		return
 	}
 	if err := e.Flush(ctx); err != nil {
