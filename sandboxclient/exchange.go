@@ -213,6 +213,10 @@ func (a *attempts) judge(ctx context.Context, _ *http.Response, err error) (bool
 	if !refused && !errors.Is(err, ErrNotSent) && a.req.missed != nil {
 		a.req.missed(a.session)
 	}
+	if errors.Is(err, ErrWorkspaceGone) && !a.probing {
+		// On a polled carrier, the ping that would tell of it may be minutes away.
+		a.client.link.fail(a.session, err)
+	}
 	if ctx.Err() != nil || permanent(err) {
 		return false, err
 	}

@@ -66,7 +66,7 @@ func (c *revivingCarrier) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	if !errors.Is(err, sandboxclient.ErrNotSent) {
+	if !errors.Is(err, sandboxclient.ErrNotSent) || errors.Is(err, sandboxclient.ErrBusy) {
 		return nil, err
 	}
 	select {

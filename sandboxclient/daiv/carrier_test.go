@@ -140,6 +140,7 @@ func TestCarrier(t *testing.T) {
 		harness.Check(t, f.Remove(ctx, f.session))
 		_, err := client.Stat(ctx, "repo")
 		failsWith(t, err, sandboxclient.ErrWorkspaceGone)
-		equal(t, strings.Contains(fmt.Sprint(err), "reaped"), true)
+		equal(t, strings.Contains(fmt.Sprint(client.Link().LastError), "reaped"), true)
+		equal(t, client.Link().State, sandboxclient.LinkFailed)
 	})
 }
