@@ -102,7 +102,7 @@ func (fs *filesystem) mountOptions() *fuse.MountOptions {
 		MaxWrite:      maxTransfer,
 		MaxBackground: 64, CongestionThreshold: 64,
 		EnableLocks: true, DisableSplice: true,
-		ExtraCapabilities: fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		ExtraCapabilities: fuse.CAP_DIRECT_IO_ALLOW_MMAP | fuse.CAP_HANDLE_KILLPRIV_V2,
 		Logger:            slog.NewLogLogger(fs.opts.Logger.Handler(), slog.LevelWarn),
 	}
 }

@@ -28,6 +28,9 @@ func (fs *filesystem) setAttr(n *cache.Inode, in *fuse.SetAttrIn) error {
 	}
 	op := fs.attrChanges(in)
 	fs.cache.Lock()
+	if a := n.Shown(); in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && op.Size != nil && op.Mode == nil {
+		op.Mode = fs.unprivileged(a)
+	}
 	h := fs.handles[in.Fh]
 	if in.Valid&fuse.FATTR_FH == 0 || h == nil || h.remote == 0 {
 		h = fs.open[n].writer()
@@ -95,6 +98,9 @@ func (fs *filesystem) boundToWork(a *sandboxclient.Attr, op *sandboxclient.SetAt
 }
 
 func guessAttr(a *sandboxclient.Attr, op *sandboxclient.SetAttr, now int64) {
+	if op.UID != nil || op.GID != nil {
+		a.Mode &^= privileges(a.Mode)
+	}
 	if op.Mode != nil {
 		a.Mode = a.Type() | *op.Mode
 	}
@@ -114,4 +120,37 @@ func guessAttr(a *sandboxclient.Attr, op *sandboxclient.SetAttr, now int64) {
 			}
 		}
 	}
+}
+
+// privileges returns the bits of a mode that a write, a truncation or a change of
+// owner takes away. The mount has promised the kernel to see to that, which spares
+// a question about file capabilities before every write.
+func privileges(mode uint32) uint32 {
+	if mode&unix.S_IXGRP == 0 {
+		return mode & unix.S_ISUID
+	}
+	return mode & (unix.S_ISUID | unix.S_ISGID)
+}
+
+// unprivileged returns the mode to set after a write by an ordinary user, or nil
+// if there is no need. A server that is not privileged loses the bits by itself.
+func (fs *filesystem) unprivileged(a *sandboxclient.Attr) *uint32 {
+	if privileges(a.Mode) == 0 || !fs.client.Info().Privileged {
+		return nil
+	}
+	return new(a.Mode &^ (unix.S_IFMT | privileges(a.Mode)))
+}
+
+func (fs *filesystem) dropPrivileges(h *handle) error {
+	fs.cache.Lock()
+	op := &sandboxclient.SetAttr{Mode: fs.unprivileged(h.inode.Shown())}
+	if op.Mode != nil {
+		// The kernel expects a write to change no more than the size and the times.
+		fs.dropAttrsNow(h.inode)
+	}
+	fs.cache.Unlock()
+	if op.Mode == nil {
+		return nil
+	}
+	return fs.deferChange(h, &op.File, op, func(a *sandboxclient.Attr, now int64) { guessAttr(a, op, now) })
 }

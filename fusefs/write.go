@@ -13,6 +13,11 @@ import (
 func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	h := fs.handle(in.Fh)
 	op := &sandboxclient.Write{Offset: int64(in.Offset), Append: in.Flags&unix.O_APPEND != 0, Data: bytes.Clone(data)}
+	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
+		if err := fs.dropPrivileges(h); err != nil {
+			return 0, fs.status("write", err)
+		}
+	}
 	err := fs.deferChange(h, &op.File, op, func(a *sandboxclient.Attr, now int64) {
 		end := op.Offset + int64(len(op.Data))
 		if h.appending = h.appending || op.Append; op.Append {

@@ -134,6 +134,7 @@ func (c *mountCommand) serve(ctx, starting context.Context, point *mount.Point, 
 		point.Echo(c.stderr.raw)
 	}
 	c.logger = point.Logger()
+	defer paceCollector(min(c.options.CacheBytes, fusefs.DefaultCacheBytes) / 5)()
 	source, err := c.source(point.Dir())
 	if err != nil {
 		return err
@@ -147,6 +148,7 @@ func (c *mountCommand) serve(ctx, starting context.Context, point *mount.Point, 
 	if err != nil {
 		return errors.Join(c.attach.advise(err), link.undo())
 	}
+	makeRoomForFUSE()
 
 	c.warnAll(m.Warnings())
 	if err := c.announce(link.result, mount.Info{Dir: point.Dir(), Source: link.source, PID: os.Getpid()}, false); err != nil {

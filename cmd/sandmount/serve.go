@@ -113,6 +113,7 @@ func (c *serveCommand) run(ctx context.Context) error {
 			return err
 		}
 	}
+	defer paceCollector(64 << 20)()
 	served := make(chan error, 2)
 	if c.exitIdle > 0 {
 		go func() {
