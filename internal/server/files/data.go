@@ -71,6 +71,16 @@ func write(f *file, op *wire.Write) error {
 		}
 		data, offset = data[n:], offset+int64(n)
 	}
+	// The disk can work while the rest of a large file crosses the link, which
+	// leaves little for an fsync to wait for.
+	const stretch = 16 << 20
+	if f.unsynced += len(op.Data); f.unsynced >= stretch {
+		f.unsynced = 0
+		go func(f *file) {
+			defer f.release()
+			_ = unix.SyncFileRange(f.fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE)
+		}(f.retain())
+	}
 	return nil
 }
 

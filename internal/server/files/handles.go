@@ -21,8 +21,10 @@ type file struct {
 
 	opened bool
 	access wire.Access
-	// appending is the state of O_APPEND. Only mutations touch it, one at a time.
+	// appending is the state of O_APPEND, and unsynced counts the bytes written since
+	// the disk was last set to work. Only mutations touch them, one at a time.
 	appending bool
+	unsynced  int
 	// extra counts the references beyond the first.
 	extra atomic.Int32
 }
