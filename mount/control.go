@@ -82,6 +82,10 @@ func (m *Mount) status() Status {
 func (m *Mount) resume(ctx context.Context) error {
 	waiting, cancel := context.WithTimeout(ctx, answerTime)
 	defer cancel()
+	// A client on a polled carrier tries its link only while it is being used.
+	if m.fs.Sync(waiting) == nil {
+		return nil
+	}
 	for m.client.Link().State != sandboxclient.LinkUp {
 		if pause(waiting) != nil {
 			return &sandboxclient.Error{Code: sandboxclient.ErrUnavailable, Message: LinkOf(m.client).LastError}

@@ -2,6 +2,7 @@ package sandboxclient
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/sandmount/sandmount/internal/wire"
@@ -45,7 +46,8 @@ func (f *flight) run() {
 		read:   func(s *session, r *wire.Reader) error { return readResults(s, r, ops, collect(results)) },
 		missed: func(s *session) { f.reached = s },
 	})
-	if err != nil && f.reached != nil {
+	// In a workspace that is gone, it no longer matters whether the change happened.
+	if err != nil && f.reached != nil && !errors.Is(err, ErrWorkspaceGone) {
 		err = wire.Errorf(ErrUnanswered, "a change went unanswered, and may or may not have happened: %v", err)
 	}
 	if slices.ContainsFunc(results, func(r Result) bool { return r.Through != 0 }) {

@@ -3,6 +3,7 @@ package lifecycle_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -55,4 +56,17 @@ func TestReadme(t *testing.T) {
 	ws := filepath.Join(s.Root, "ws")
 	s.Sh(s.project, strings.NewReplacer("go run ./cmd/sandmount", "sandmount", "/tmp/ws", ws).Replace(quickStart))
 	s.Sh(ws, `diff -r -x .git repo "$1"`, s.project)
+}
+
+func TestLinksBetweenPagesLeadSomewhere(t *testing.T) {
+	pages, err := filepath.Glob(page("docs/*.md"))
+	harness.Check(t, err)
+	link := regexp.MustCompile(`\]\(([^:#)]+)[#)]`)
+	for _, from := range append(pages, page("README.md")) {
+		for _, match := range link.FindAllStringSubmatch(harness.ReadFile(t, from), -1) {
+			if !exists(filepath.Join(filepath.Dir(from), match[1])) {
+				t.Errorf("%s links to %s, which does not exist", from, match[1])
+			}
+		}
+	}
 }

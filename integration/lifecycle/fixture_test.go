@@ -78,7 +78,7 @@ type status struct {
 	Link                  link
 	Git                   *struct{ Changes []struct{ Path string } }
 	Symlinks              []struct{ Path, Verdict string }
-	Warnings              []string
+	Warnings, Limitations []string
 }
 
 func (s *scene) status(flags ...string) (result status) {

@@ -8,7 +8,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/sandmount/sandmount/internal/daivtest"
 	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/sandboxclient/daiv"
 )
 
 func TestSameCommandBringsTheWorkBack(t *testing.T) {
@@ -75,6 +77,39 @@ func TestMountTellsOfAWorkspaceThatDiedWithItsSandbox(t *testing.T) {
 	s.Sandmount("sync", "-C", s.ws).Output()
 	equal(t, "the new workspace", s.Sh(s.repo, `echo *`), "Makefile main.go pkg")
 	mentions(t, strings.Join(s.status().Warnings, "\n"), "on no drive")
+}
+
+func TestMountStartsItsDeadContainerAgain(t *testing.T) {
+	s := newScene(t)
+	engine := harness.Podman(t)
+	s.Env = append(s.Env, "DOCKER_HOST="+engine.Host)
+	var mounted mountResult
+	s.Sandmount("mount", s.ws, "--provider", "docker", "--image", engine.Image("plain"), "--network", "none", "--json").JSON(&mounted)
+	s.Sh(s.repo, `echo before > work`)
+	engine.Command("kill", mounted.Instance).Output()
+	equal(t, "the work", s.exec(`cat work`).Output(), "before")
+	equal(t, "it is the same instance", s.status("--no-git").Instance == mounted.Instance, false)
+	s.Sandmount("rm", "-C", s.ws, "--force").Output()
+	s.awaitLink("removed", func(l link) bool { return strings.Contains(l.LastError, "has been removed") })
+	equal(t, "containers", engine.Command("ps", "--all", "--quiet").Output(), "")
+}
+
+func TestReapedDaivSessionIsReportedUntilMountIsRunAgain(t *testing.T) {
+	s := newScene(t)
+	fake := daivtest.Start(t, daivtest.Options{})
+	s.Env = append(s.Env, fake.Env()...)
+	first := s.mount("--provider", "daiv")
+	equal(t, "status says what is weaker", strings.Join(s.status().Limitations, "\n"), strings.Join(daiv.Limitations(), "\n"))
+	client, err := daiv.New(fake.URL, daivtest.Key, daiv.Options{})
+	harness.Check(t, err)
+	harness.Check(t, client.Remove(t.Context(), first.Sandbox))
+	refused(t, s.Sandmount("sync", "-C", s.ws, "--json").Run(), 1, "workspace_gone", "reaped")
+	equal(t, "sessions", len(fake.Sessions()), 0)
+
+	second := s.mount()
+	equal(t, "the same process, with another session", second.PID == first.PID && second.Sandbox != first.Sandbox, true)
+	s.Sh(s.repo, `echo new > work`)
+	equal(t, "the work", s.exec(`cat work`).Output(), "new")
 }
 
 func TestMountDoesNotUndoStopOrRm(t *testing.T) {
