@@ -102,3 +102,19 @@ func TestDocker(t *testing.T) {
 		equal(t, "what the engine still has", left(), "")
 	})
 }
+
+// Unlike root, such a user cannot simply delete the read-only folders of a module cache.
+func TestAnOrdinaryUserIsIsolatedAndCanRemoveEverything(t *testing.T) {
+	harness.RequireRoot(t)
+	s := newScene(t)
+	binary := filepath.Join(s.Bin, "copy")
+	s.Sh(s.Root, `cp "$1" "$2"; mkdir -p "$SANDMOUNT_HOME"; chown -R 65534:65534 "$HOME" "$SANDMOUNT_HOME"`, harness.Binary(t), binary)
+	run := func(args ...string) string {
+		return s.Command("setpriv", append([]string{"--reuid=65534", "--regid=65534", "--clear-groups", binary}, args...)...).Output()
+	}
+	run("ensure", "--session", "s", "--network", "none")
+	script := `test ! -e "$0"; for d in ~ /tmp; do mkdir -p $d/cache/x/y; chmod 0 $d/cache/x; chmod 555 $d/cache; done; id -u`
+	equal(t, "the user", run("exec", "--session", "s", "--", "sh", "-ec", script, s.Home), "65534")
+	run("rm", "--session", "s")
+	s.wantCensus(census{})
+}
