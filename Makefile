@@ -1,22 +1,31 @@
 LINT_VERSION := v2.12.2
+NFPM_VERSION := v2.45.2
 
 # gcc and libc6-dev are for the race detector alone.
 TEST_PACKAGES := attr bubblewrap busybox-static ca-certificates fuse3 gcc git git-lfs gnupg libc6-dev \
 	openssh-client openssh-server podman postgresql procps ripgrep rsync runc sqlite3 tmux
 BENCH_PACKAGES := openssh-sftp-server rclone socat sshfs
 
+PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
+ARCHS ?= amd64 arm64
+# The latest tag; before the first, the time and id of the commit.
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' 2>/dev/null || \
+	TZ=UTC0 git log -1 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd.g%h 2>/dev/null || echo v0.0.0)
+# Dates in archives, packages and manual pages, so that a commit always builds the same files.
+export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date +%s)
+
 # The binary copies itself into sandboxes, so it must be static. Lint, vet and the
 # binary under test all share this one compilation of the dependencies.
 export CGO_ENABLED := 0
 
-TOOLS := $(CURDIR)/bin/tools
-LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINT := bin/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+NFPM := bin/tools/nfpm-$(NFPM_VERSION)/nfpm
 
-.PHONY: build test test-packages lint bench clean
+.PHONY: build test test-packages lint bench share install dist clean
 .NOTPARALLEL:
 
 build:
-	go build -o bin/sandmount ./cmd/sandmount
+	go build -ldflags '-X main.version=$(VERSION)' -o bin/sandmount ./cmd/sandmount
 
 # Go's test cache cannot see the binary that tests build and run, hence -count=1.
 test: test-packages lint
@@ -29,14 +38,46 @@ lint: $(LINT)
 	$(LINT) run ./...
 	go vet ./...
 
-$(TOOLS)/golangci-lint-%/golangci-lint:
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
-
 # docs/performance.md lists the variables that narrow a run.
-BENCH ?= .
 bench:
 	@.ci/install-packages $(TEST_PACKAGES) $(BENCH_PACKAGES)
-	cd integration/bench && go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0
+	cd integration/bench && go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 0
+
+# Manual pages and shell completions, laid out as under /usr/share.
+share: build
+	rm -rf bin/share
+	mkdir -p bin/share/bash-completion/completions bin/share/zsh/site-functions bin/share/fish/vendor_completions.d
+	bin/sandmount completion bash > bin/share/bash-completion/completions/sandmount
+	bin/sandmount completion zsh > bin/share/zsh/site-functions/_sandmount
+	bin/sandmount completion fish > bin/share/fish/vendor_completions.d/sandmount.fish
+	bin/sandmount man bin/share/man/man1
+	gzip -9n bin/share/man/man1/*.1
+	chmod -R u=rwX,go=rX bin/share
+
+install: share
+	install -D bin/sandmount '$(DESTDIR)$(PREFIX)/bin/sandmount'
+	cd bin && find share -type f -exec install -D -m 644 {} '$(DESTDIR)$(PREFIX)'/{} ';'
+
+dist: $(ARCHS:%=dist-%)
+	cd dist && sha256sum sandmount_* > SHA256SUMS
+
+dist-%: STAGE = bin/stage/sandmount_$(VERSION:v%=%)_linux_$*
+dist-%: share $(NFPM)
+	rm -rf bin/stage dist/*_$*.*
+	mkdir -p $(STAGE) dist
+	GOOS=linux GOARCH=$* go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' -o $(STAGE)/bin/sandmount ./cmd/sandmount
+	cp -R bin/share $(STAGE)
+	mkdir -p $(STAGE)/share/doc/sandmount
+	cp -R LICENSE README.md docs $(STAGE)/share/doc/sandmount
+	chmod -R u=rwX,go=rX $(STAGE)
+	tar -czf dist/$(notdir $(STAGE)).tar.gz --sort=name --owner=0 --group=0 --mtime=@$(SOURCE_DATE_EPOCH) -C bin/stage $(notdir $(STAGE))
+	cd $(STAGE) && ARCH=$* VERSION=$(VERSION) '$(CURDIR)/$(NFPM)' package --config '$(CURDIR)/.nfpm.yml' --packager deb --target '$(CURDIR)/dist'
 
 clean:
 	rm -rf bin dist
+
+$(LINT):
+	GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+$(NFPM):
+	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
