@@ -146,7 +146,7 @@ func TestNoSecretFollowsARedirectToAnotherHost(t *testing.T) {
 	const oldSecret = "for-the-old-host"
 	backend := w.backend()
 	newURL := w.serve(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		if _, given, _ := r.BasicAuth(); given == oldSecret || r.Header.Get("X-Secret") != "" {
+		if _, given, _ := r.BasicAuth(); given == oldSecret || strings.Contains(fmt.Sprint(r.Header), oldSecret) {
 			t.Errorf("the new host got %v", r.Header)
 		}
 		backend.ServeHTTP(rw, r)
@@ -154,16 +154,42 @@ func TestNoSecretFollowsARedirectToAnotherHost(t *testing.T) {
 	oldURL := w.serve(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		http.Redirect(rw, r, newURL+"/remote.git/info/refs?"+r.URL.RawQuery, http.StatusMovedPermanently)
 	}))
-	w.user(fmt.Sprintf("git config --global http.%s.extraHeader 'X-Secret: 1'", oldURL))
+	w.write("home/headers", fmt.Sprintf("[http]\nextraHeader = Authorization: Bearer %s\n[http %q]\nextraHeader = X-Secret: %[1]s\n", oldSecret, oldURL))
+	w.user("git config --global include.path headers")
 	w.storeCredential(newURL, password)
 	w.roundTrip(withPassword(oldURL, oldSecret) + "/old.git")
+}
+
+func TestExtraHeadersAreThoseThatGitSends(t *testing.T) {
+	w := newSeeded(t)
+	sent := make(chan string, 1)
+	url := w.serve(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		sent <- fmt.Sprint(r.Header["X-A"], r.Header["Authorization"])
+		http.NotFound(rw, r)
+	}))
+	w.user("git config --global include.path headers")
+	for _, config := range []string{
+		`[http "https://elsewhere.invalid/"] extraHeader = "" | extraHeader = Authorization: theirs`,
+		`[http] extraHeader = X-A: 1 | [http "URL"] extraHeader = X-A: 2 | [http] extraHeader = X-A: 3`,
+		`[http] extraHeader = X-A: 1 | [http "URL"] extraHeader = "" | extraHeader = X-A: 2 | [http "URL/other"] extraHeader = X-A: 2`,
+		`[http "URL"] extraHeader = Authorization: ours | extraHeader = X-A: 1 | [http "https://elsewhere.invalid/"] extraHeader = X-A: 1`,
+	} {
+		w.write("home/headers", strings.NewReplacer("URL", url, " | ", "\n").Replace(config))
+		w.user("! git ls-remote " + url + "/app.git")
+		want := <-sent
+		_, err := w.bridge.Fetch(t.Context(), FetchOptions{Remote: url + "/app.git"})
+		w.fails(err, ErrNotFound)
+		w.equal(config, <-sent, want)
+	}
 }
 
 func TestFailuresOverHTTPAreTyped(t *testing.T) {
 	w := newSeeded(t)
 	mux := http.NewServeMux()
 	mux.Handle("/", w.backend())
-	for path, status := range map[string]int{"/forbidden/": http.StatusForbidden, "/down/": http.StatusServiceUnavailable, "/page/": http.StatusOK} {
+	for path, status := range map[string]int{
+		"/forbidden/": http.StatusForbidden, "/down/": http.StatusInternalServerError, "/limited/": http.StatusTooManyRequests, "/page/": http.StatusOK,
+	} {
 		mux.HandleFunc(path, func(rw http.ResponseWriter, _ *http.Request) { http.Error(rw, "its words", status) })
 	}
 	mux.HandleFunc("POST /remote.git/git-receive-pack", func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
@@ -178,7 +204,8 @@ func TestFailuresOverHTTPAreTyped(t *testing.T) {
 	w.refuses(PublishOptions{Remote: url + "/forbidden"}, ErrPermission, "403", "its words")
 	w.refuses(PublishOptions{Remote: url + "/missing.git"}, ErrNotFound, "404")
 	w.refuses(PublishOptions{Remote: url + "/page"}, ErrNotFound, "smart HTTP")
-	w.refuses(PublishOptions{Remote: url + "/down"}, ErrNetwork, "503", "try again")
+	w.refuses(PublishOptions{Remote: url + "/down"}, ErrNetwork, "500", "try again")
+	w.refuses(PublishOptions{Remote: url + "/limited"}, ErrNetwork, "429", "try again")
 	w.refuses(PublishOptions{Remote: url + "/remote.git"}, ErrNetwork, "try again")
 	w.refuses(PublishOptions{Remote: untrusted + "/remote.git"}, ErrNetwork, "http.sslCAInfo")
 	w.refuses(PublishOptions{Remote: "https://" + harness.FreeAddr(t) + "/remote.git"}, ErrNetwork, "connection refused")

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/sandmount/sandmount/gitbridge/internal/usergit"
@@ -28,6 +29,8 @@ type httpLink struct {
 	credential *usergit.Credential
 	// final is set when a refusal of credential leaves nothing else to try.
 	final bool
+	// elsewhere are the Authorization headers of the hosts that redirected to this one.
+	elsewhere []string
 
 	body io.ReadCloser
 }
@@ -99,8 +102,13 @@ func (l *httpLink) follow(ctx context.Context, next *url.URL) error {
 		l.base = moved
 		return nil
 	}
-	l.dialer.Credentials = nil
-	return l.moveTo(ctx, moved)
+	// A header that is set for every URL may still be a token for the one that the user named.
+	l.dialer.Credentials, l.elsewhere = nil, append(l.elsewhere, l.header.Values("Authorization")...)
+	if err := l.moveTo(ctx, moved); err != nil {
+		return err
+	}
+	l.header["Authorization"] = slices.DeleteFunc(l.header["Authorization"], func(value string) bool { return slices.Contains(l.elsewhere, value) })
+	return nil
 }
 
 // ask gets the last credentials that will be tried.

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -21,7 +22,7 @@ const connectTimeout = 30 * time.Second
 
 // HTTP returns a transport with the user's proxy and TLS settings for u, and the headers that git would add.
 func (g *Git) HTTP(ctx context.Context, u *url.URL) (*http.Transport, http.Header, error) {
-	settings, err := g.httpSettings(ctx, u)
+	settings, header, err := g.httpSettings(ctx, u)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -41,46 +42,46 @@ func (g *Git) HTTP(ctx context.Context, u *url.URL) (*http.Transport, http.Heade
 		TLSHandshakeTimeout: connectTimeout,
 		IdleConnTimeout:     connectTimeout,
 		ForceAttemptHTTP2:   version != "HTTP/1.1",
-	}, g.extraHeaders(settings), nil
+	}, header, nil
 }
 
-// httpSettings returns the http.* settings that apply to u.
-func (g *Git) httpSettings(ctx context.Context, u *url.URL) ([]Setting, error) {
-	if !slices.ContainsFunc(g.config, func(s Setting) bool { return strings.HasPrefix(s.Key, "http.") }) {
-		return nil, nil
-	}
-	// git fails when nothing matches, so give it something that always does.
-	out, err := g.Run(ctx, nil, "-c", "http.sandmount=true", "config", "-z", "--get-urlmatch", "http", u.String())
-	if err != nil {
-		return nil, fmt.Errorf("read your git configuration: %w", err)
-	}
-	return ParseConfig(out), nil
-}
-
-// extraHeaders returns the values of http.extraHeader. URL matching reports only
-// the last; the others are those listed before it under the same key.
-func (g *Git) extraHeaders(settings []Setting) http.Header {
+// httpSettings returns the http.* settings that apply to u, and the headers that they add.
+//
+// URL matching reports only the last value of a key, but every http.extraHeader
+// that applies counts. So the nth gets a key of its own, which it and those
+// before it set to their numbers: it applies if that key comes back as n.
+func (g *Git) httpSettings(ctx context.Context, u *url.URL) ([]Setting, http.Header, error) {
 	header := http.Header{}
-	last, _ := lookup(settings, "http.extraheader")
-	var keys []string
-	for _, s := range g.config {
-		if s.Value == last && strings.HasPrefix(s.Key, "http.") && strings.HasSuffix(s.Key, ".extraheader") {
-			keys = append(keys, s.Key)
+	if !slices.ContainsFunc(g.config, func(s Setting) bool { return strings.HasPrefix(s.Key, "http.") }) {
+		return nil, header, nil
+	}
+	extras := slices.DeleteFunc(slices.Clone(g.config), func(s Setting) bool {
+		// git -c would end the key at an equals sign.
+		return !strings.HasPrefix(s.Key, "http.") || !strings.HasSuffix(s.Key, ".extraheader") || strings.Contains(s.Key, "=")
+	})
+	// git fails when nothing matches, so give it something that always does.
+	args := []string{"-c", "http.sandmount=true"}
+	for n := range extras {
+		for i, s := range extras[:n+1] {
+			args = append(args, "-c", fmt.Sprintf("%s%d=%d", s.Key, n, i))
 		}
 	}
-	// With several candidates there is no telling which key matched, and the others' headers are for other hosts.
-	values := []Setting{{Value: last}}
-	if keys = slices.Compact(keys); len(keys) == 1 {
-		values = slices.DeleteFunc(slices.Clone(g.config), func(s Setting) bool { return s.Key != keys[0] })
+	out, err := g.Run(ctx, nil, append(args, "config", "-z", "--get-urlmatch", "http", u.String())...)
+	if err != nil {
+		return nil, nil, fmt.Errorf("read your git configuration: %w", err)
 	}
-	for _, s := range values {
+	settings := ParseConfig(out)
+	for n, s := range extras {
+		if last, _ := lookup(settings, fmt.Sprint("http.extraheader", n)); last != strconv.Itoa(n) {
+			continue
+		}
 		if name, value, ok := strings.Cut(s.Value, ":"); ok {
 			header.Add(name, strings.TrimSpace(value))
-		} else {
+		} else if s.Value == "" {
 			clear(header)
 		}
 	}
-	return header
+	return settings, header, nil
 }
 
 func (g *Git) tlsConfig(settings []Setting) (*tls.Config, error) {
