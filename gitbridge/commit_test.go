@@ -135,7 +135,7 @@ func TestCommitRefusals(t *testing.T) {
 		{"unresolved merge", "echo 1 >a; " + save + conflict, ErrConflict, "unresolved in a;"},
 		{"rebase", "git commit -qm Next --allow-empty; GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi HEAD~", ErrConflict, "git rebase --continue"},
 		{"index.lock", "touch .git/index.lock", ErrBusy, "index.lock"},
-		{"ref lock", "touch .git/refs/heads/main.lock", ErrGit, "main.lock"},
+		{"ref lock", "touch .git/refs/heads/main.lock", ErrBusy, "main.lock"},
 		{"pre-commit", `printf 'printf "\\033[2Jlint failed"; exit 1' >.git/hooks/pre-commit; chmod +x .git/hooks/*`, ErrHook, "(lint failed)"},
 		{"commit-msg", `mkdir h; echo 'echo "bad: $(cat "$1")" >&2; exit 1' >h/commit-msg; chmod +x h/*; git config core.hooksPath h`, ErrHook, "bad: Subject"},
 	} {

@@ -5,7 +5,14 @@ scratch=$gitdir/${staging##*/}
 commit=$(git hash-object -t commit -w --stdin)
 lock_index
 prepare_index
-if ! (export GIT_COMMITTER_NAME="$name" GIT_COMMITTER_EMAIL="$email"; git update-ref -m "$reason" HEAD "$commit" "$head"); then
+# git commit lets go of the index before it locks the branch.
+if ! (
+	export GIT_COMMITTER_NAME="$name" GIT_COMMITTER_EMAIL="$email"
+	git -c core.filesRefLockTimeout=2000 -c reftable.lockTimeout=2000 update-ref -m "$reason" HEAD "$commit" "$head"
+); then
+	for held in "$gitdir/HEAD.lock" "$common/${ref:-HEAD}.lock" "$common/reftable/tables.list.lock"; do
+		if [ -e "$held" ]; then fail locked "$held"; fi
+	done
 	[ "$(resolve HEAD)" = "$head" ] || fail moved
 	exit 1
 fi
