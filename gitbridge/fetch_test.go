@@ -58,6 +58,26 @@ func TestShallowRepositoryWhoseBaseMoves(t *testing.T) {
 	}
 }
 
+func TestRepositoriesThatLackObjectsPublishAndMerge(t *testing.T) {
+	t.Parallel()
+	for _, option := range []string{"--depth=1", "--filter=blob:none", "--shared"} {
+		t.Run(option, func(t *testing.T) {
+			w := newProject(t)
+			w.colleague("main", "a.txt")
+			remote := w.path("remote.git")
+			source := map[bool]string{true: remote, false: "file://" + remote}[option == "--shared"]
+			w.user(fmt.Sprintf("git -C remote.git config uploadpack.allowFilter true; git clone -q %s %s ws/repo", option, source))
+			// The sandbox has no credentials with which to fetch what it lacks.
+			w.agent("git remote set-url origin /nowhere; touch ours")
+			w.colleague("main", "moved-on")
+			w.publishes(PublishOptions{Message: "Work", Remote: remote}, "published work")
+			w.refuses(PublishOptions{Branch: "main"}, ErrStale, "--merge")
+			w.publishes(PublishOptions{Branch: "main", Merge: true}, "published main")
+			w.equal("files", w.remote("fsck --strict")+w.agent("ls | xargs"), "a.txt b.txt moved-on ours")
+		})
+	}
+}
+
 func TestRemoteThatHasDroppedWhatWasFetched(t *testing.T) {
 	w := newProject(t)
 	w.user("cd src; for i in 1 2; do echo $i >f$i; git add .; git commit -qm $i; done; git push -q")
@@ -74,4 +94,6 @@ func TestRemoteThatHasDroppedWhatWasFetched(t *testing.T) {
 	w.user(rewind + "; cd ..; " + rewind)
 	w.agent("touch ours")
 	w.refuses(PublishOptions{Message: "Work"}, ErrRejected, "full clone")
+	w.user("git init -q --bare empty.git")
+	w.refuses(PublishOptions{Remote: w.path("empty.git")}, ErrRejected, "full clone")
 }
