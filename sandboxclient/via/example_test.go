@@ -3,6 +3,7 @@ package via_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/sandmount/sandmount/sandboxclient"
@@ -25,4 +26,18 @@ func Example() {
 	}
 	defer client.Close()
 	fmt.Println(client.Run(ctx, sandboxclient.Command{Args: []string{"make", "test"}, Dir: "repo", Stdout: os.Stdout, Stderr: os.Stderr}))
+}
+
+// Any prefix that runs its arguments will do. This one stays on this machine.
+func ExampleCommand() {
+	shell, err := via.Command("env PLACE=here")(context.Background())
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	defer shell.Close()
+	fmt.Fprintln(shell, `echo "a shell runs $PLACE"; exit`)
+	output, err := io.ReadAll(shell)
+	fmt.Printf("%q %v\n", output, err)
+	// Output: "a shell runs here\n" <nil>
 }
