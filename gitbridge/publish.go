@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/sandmount/sandmount/gitbridge/forge"
 	"github.com/sandmount/sandmount/gitbridge/internal/remote"
@@ -50,6 +51,9 @@ func (b *Bridge) Publish(ctx context.Context, opts PublishOptions) (*Result, err
 		if err := checkBranch(name); name != "" && err != nil {
 			return nil, err
 		}
+	}
+	if text := opts.Title + "\n" + opts.Body; !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+		return nil, errorf(ErrInvalid, "the pull request's title or description is not UTF-8 text; convert it with iconv")
 	}
 	rec, err := b.load(ctx)
 	if err != nil {

@@ -74,7 +74,8 @@ func (t *target) tokenMinter(ctx context.Context, address string) *forge.Client 
 		return nil
 	}
 	repo, ok := forge.Locate(address, t.bridge.opts.Forges)
-	if !ok || repo.Kind != forge.GitLab {
+	// A token for a site that has TLS is not to be sent to it in the clear.
+	if !ok || repo.Kind != forge.GitLab || strings.HasPrefix(address, "http:") && !strings.HasPrefix(repo.URL, "http:") {
 		return nil
 	}
 	link := &forgeLink{repo: repo}
@@ -147,7 +148,8 @@ func (p *publication) ensureRequest(ctx context.Context, message string) error {
 		body += "\n\nFollows " + p.request.URL
 	}
 	request, err := p.forge.client.Ensure(ctx, forge.Request{
-		Head: p.branch, Base: p.base, Title: p.opts.Title, Body: p.opts.Body, Draft: p.opts.Draft,
+		Head: p.branch, Base: p.base, Title: p.opts.Title, Body: p.opts.Body,
+		Draft: p.opts.Draft, Ready: p.opts.Ready || p.result.Outcome == Published,
 		DefaultTitle: cmp.Or(objects.Subject(message), p.branch), DefaultBody: strings.TrimSpace(body),
 	})
 	if err == nil {

@@ -86,8 +86,11 @@ func TestPullRequestIsOpenedAndThenUpdated(t *testing.T) {
 		w.equal("pulls", w.pulls(), "work>main open draft=false Work|Why.")
 		w.publishes(PublishOptions{Title: "Better", Body: "Text", Draft: true}, "unchanged work")
 		w.equal("pulls", w.pulls(), "work>main open draft=true Better|Text")
+		w.publishes(PublishOptions{Title: "Best"}, "unchanged work")
+		w.equal("pulls", w.pulls(), "work>main open draft=true Best|Text")
 		w.publishes(PublishOptions{Ready: true}, "unchanged work")
-		w.equal("pulls", w.pulls(), "work>main open draft=false Better|Text")
+		w.equal("pulls", w.pulls(), "work>main open draft=false Best|Text")
+		w.refuses(PublishOptions{Body: "\xff\xfeU\x00T\x00F\x00"}, ErrInvalid, "UTF-8")
 	})
 }
 
@@ -164,5 +167,14 @@ func TestProjectTokenPushesInPlaceOfThePersonalOne(t *testing.T) {
 	}
 	if minted := w.fake.Minted(); len(minted) != 1 || len(used) != 1 || used[0] != minted[0].Token {
 		t.Errorf("minted %v, used %v", minted, used)
+	}
+
+	rec, err := w.bridge.load(t.Context())
+	w.ok(err)
+	target, err := w.bridge.openTarget(t.Context(), rec, "")
+	w.ok(err)
+	defer target.close()
+	if target.tokenMinter(t.Context(), strings.Replace(rec.Remote, "https:", "http:", 1)) != nil {
+		t.Error("a token would be sent without TLS")
 	}
 }

@@ -53,8 +53,9 @@ type Request struct {
 	// may come from an untrusted commit message: they are cut to the forges'
 	// limits, and GitLab runs no quick action in them.
 	DefaultTitle, DefaultBody string
-	// Draft makes the request a draft; otherwise it is marked ready.
-	Draft bool
+	// Draft makes the request a draft. Without it a new request is ready, and an
+	// open draft stays one unless Ready is set.
+	Draft, Ready bool
 }
 
 // api is what differs between the forges. Every call is safe to repeat.
@@ -184,7 +185,8 @@ func (c *Client) Ensure(ctx context.Context, req Request) (*PullRequest, error) 
 
 func (c *Client) update(ctx context.Context, have PullRequest, req Request) (*PullRequest, error) {
 	want := have
-	want.Title, want.Body, want.Draft = cmp.Or(req.Title, have.Title), cmp.Or(req.Body, have.Body), req.Draft
+	want.Title, want.Body = cmp.Or(req.Title, have.Title), cmp.Or(req.Body, have.Body)
+	want.Draft = req.Draft || have.Draft && !req.Ready
 	if want == have {
 		return &have, nil
 	}

@@ -142,7 +142,11 @@ func TestRequestIsCreatedThenUpdated(t *testing.T) {
 			t.Fatalf("nothing had to change, yet: %q", calls)
 		}
 
-		req.Draft, want.Draft = false, false
+		req.Draft = false
+		f.ensure(t, req)
+		f.wantPulls(t, want)
+
+		req.Ready, want.Draft = true, false
 		f.ensure(t, req)
 		f.wantPulls(t, want)
 
@@ -279,14 +283,16 @@ func TestGraphQLFailuresAreNotMistakenForSuccess(t *testing.T) {
 	f := newFixture(t, GitHub)
 	f.fake.Add(forgetest.Pull{Head: head, Base: "main", Title: "Fix", Draft: true})
 	f.answer(http.MethodPost, 1, status(http.StatusOK, `{"errors":[{"type":"FORBIDDEN","message":"Resource not accessible"}]}`))
-	if _, err := f.Ensure(t.Context(), request()); !errors.Is(err, ErrDenied) {
+	req := request()
+	req.Ready = true
+	if _, err := f.Ensure(t.Context(), req); !errors.Is(err, ErrDenied) {
 		t.Fatalf("got %v", err)
 	}
 	f.answer(http.MethodPost, 1, func(w http.ResponseWriter, r *http.Request) {
 		f.fake.RateLimit(1)
 		f.fake.ServeHTTP(w, r)
 	})
-	f.ensure(t, request())
+	f.ensure(t, req)
 	f.wantWaits(t, 1)
 	f.wantPulls(t, opened())
 }
