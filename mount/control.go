@@ -4,34 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"io/fs"
 	"net"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/sandmount/sandmount/sandboxclient"
 )
-
-// listen binds the control socket. Only the folder's mode guards it.
-func (f folder) listen() (net.Listener, error) {
-	if err := os.Remove(f.path(socketFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	dir, err := os.Open(string(f))
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	// An address holds only 107 bytes; a descriptor's path always fits.
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketFile)})
-	if err != nil {
-		return nil, err
-	}
-	listener.SetUnlinkOnClose(false) // by then that path means something else
-	return listener, nil
-}
 
 func (m *Mount) serveControl(listener net.Listener, debug http.Handler) {
 	mux := http.NewServeMux()

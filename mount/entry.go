@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/sandmount/sandmount/gitbridge"
@@ -105,22 +104,6 @@ func (e *Entry) Carrier() (sandboxclient.Carrier, error) {
 func (e *Entry) GitStore() gitbridge.Store {
 	sum := sha256.Sum256([]byte(e.Source.Address))
 	return gitbridge.FileStore(e.folder.path(fmt.Sprintf("git-%x.json", sum[:8])))
-}
-
-// Forget deletes the log and all else that the registry keeps of a directory
-// that is no longer mounted. It does nothing if the directory is being mounted again.
-func (e *Entry) Forget() error {
-	if e.State != Unmounted {
-		return errorf(ErrMounted, "%s is mounted; unmount it first", e.Dir)
-	}
-	lock, err := e.folder.lock()
-	if errors.Is(err, errLocked) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer lock.Close()
-	return os.RemoveAll(string(e.folder))
 }
 
 func (e *Entry) checkLive() error {

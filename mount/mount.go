@@ -13,6 +13,7 @@ import (
 	"github.com/sandmount/sandmount/fusefs"
 	"github.com/sandmount/sandmount/gitbridge"
 	"github.com/sandmount/sandmount/mount/internal/proxy"
+	"github.com/sandmount/sandmount/mount/internal/socket"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
@@ -59,7 +60,7 @@ func (p *Point) Mount(ctx context.Context, carrier sandboxclient.Carrier, config
 	go func() { warnings <- gitWarnings(ctx, client) }()
 
 	// Both come before the mount, so whoever sees that can reach its process.
-	listener, err := p.folder.listen()
+	listener, err := socket.Listen(p.folder.path(socketFile))
 	if err != nil {
 		return nil, fmt.Errorf("make the control socket: %w", err)
 	}

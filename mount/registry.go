@@ -111,6 +111,29 @@ func (r Registry) List() ([]*Entry, error) {
 	return entries, nil
 }
 
+// Forget deletes the logs and all else that is kept of the former mount points
+// that match. It leaves one that is being mounted again.
+func (r Registry) Forget(match func(Info) bool) error {
+	entries, err := r.List()
+	for _, e := range entries {
+		if e.State == Unmounted && match(e.Info) {
+			err = errors.Join(err, e.folder.remove())
+		}
+	}
+	return err
+}
+
+func (f folder) remove() error {
+	lock, err := f.lock()
+	if errors.Is(err, errLocked) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return os.RemoveAll(string(f))
+}
+
 // diskInfo adds the mount point as bytes, since JSON's strings hold only UTF-8.
 type diskInfo struct {
 	storedInfo

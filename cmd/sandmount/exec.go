@@ -11,8 +11,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/sandmount/sandmount/internal/standin"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
@@ -72,9 +72,9 @@ func (c *execCommand) run(ctx context.Context, args []string) error {
 		return err
 	}
 	c.stderr.clearProgress()
-	code, err := c.relay(ctx, t.Client, sandboxclient.Command{
+	code, err := standin.Run(ctx, t.Client, sandboxclient.Command{
 		Args: args, Dir: t.Dir, Env: env, Stdin: c.stdin, Stdout: c.stdout.raw, Stderr: c.stderr.raw,
-	})
+	}, os.Getenv("TERM"))
 	switch {
 	case errors.Is(err, sandboxclient.ErrExecFailed) && errors.Is(err, fs.ErrNotExist):
 		return withStatus(exitNotFound, err)
@@ -115,64 +115,4 @@ func (c *execCommand) environment() ([]string, error) {
 		env = append(env, name+"="+value)
 	}
 	return env, nil
-}
-
-// relay runs cmd to its end, and stands in for it towards the terminal and towards signals.
-func (c *execCommand) relay(ctx context.Context, client *sandboxclient.Client, cmd sandboxclient.Command) (int, error) {
-	signals := make(chan os.Signal, 16)
-	// With SIGPIPE caught, a reader that leaves is an error from Write, which ends the command too.
-	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGPIPE} {
-		if !signal.Ignored(s) {
-			signal.Notify(signals, s)
-		}
-	}
-	defer signal.Stop(signals)
-
-	terminal, isTerminal := terminalOf(c.stdin)
-	_, toTerminal := terminalOf(c.stdout.raw)
-	_, errorsToTerminal := terminalOf(c.stderr.raw)
-	switch {
-	case isTerminal && terminal.inBackground():
-		cmd.Stdin = nil // reading it would stop this process, whether or not the command wants input
-	case isTerminal && toTerminal && errorsToTerminal: // a terminal would merge and rewrite what is redirected
-		before, err := term.MakeRaw(int(terminal))
-		if err != nil {
-			return 0, fmt.Errorf("set up the terminal: %w", err)
-		}
-		defer func() { _ = term.Restore(int(terminal), before) }() // it fails only if the terminal is gone
-		cmd.TTY = new(terminal.size())
-		if name, ok := os.LookupEnv("TERM"); ok {
-			cmd.Env = append([]string{"TERM=" + name}, cmd.Env...)
-		}
-	}
-
-	life, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	defer abandon()
-	// Until the command has started, a signal is meant for this process.
-	starting := context.AfterFunc(ctx, abandon)
-	process, err := client.Start(life, cmd)
-	starting()
-	if err != nil {
-		return 0, err
-	}
-	go func() {
-		for {
-			select {
-			case <-life.Done():
-				return
-			case s := <-signals:
-				// A delivery that fails has met a broken link, which Wait reports.
-				switch {
-				case s == syscall.SIGPIPE, s == syscall.SIGWINCH && cmd.TTY == nil:
-				case s == syscall.SIGWINCH:
-					go func() { _ = process.Resize(life, terminal.size()) }()
-				case client.Link().State != sandboxclient.LinkUp && (s == syscall.SIGINT || s == syscall.SIGTERM):
-					abandon()
-				default:
-					go func() { _ = process.Signal(life, s.(syscall.Signal)) }()
-				}
-			}
-		}
-	}()
-	return process.Wait()
 }

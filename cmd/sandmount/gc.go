@@ -40,7 +40,7 @@ func (a *app) gc(ctx context.Context, dryRun bool) error {
 		return err
 	}
 	if !dryRun {
-		a.forgetVanishedMountPoints()
+		a.forgetMounts(vanished)
 	}
 	a.warnAll(report.Problems)
 	if err := a.report(report, func(out *console) { printGC(out, report, dryRun) }); err != nil || report.Failed == 0 {
@@ -49,16 +49,9 @@ func (a *app) gc(ctx context.Context, dryRun bool) error {
 	return exitStatus(exitFailure)
 }
 
-func (a *app) forgetVanishedMountPoints() {
-	entries, err := a.mounts(func(e *mount.Entry) bool { return e.State == mount.Unmounted })
-	for _, e := range entries {
-		if _, statErr := os.Lstat(e.Dir); errors.Is(statErr, fs.ErrNotExist) {
-			err = errors.Join(err, e.Forget())
-		}
-	}
-	if err != nil {
-		a.warn("old logs remain: %v", err)
-	}
+func vanished(past mount.Info) bool {
+	_, err := os.Lstat(past.Dir)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 func printGC(out *console, report provision.Report, dryRun bool) {

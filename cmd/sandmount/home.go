@@ -52,6 +52,17 @@ func (a *app) mounts(keep func(*mount.Entry) bool) ([]*mount.Entry, error) {
 	return slices.DeleteFunc(entries, func(e *mount.Entry) bool { return !keep(e) }), err
 }
 
+// forgetMounts deletes the logs of the former mount points that match.
+func (a *app) forgetMounts(match func(mount.Info) bool) {
+	registry, err := a.registry()
+	if err == nil {
+		err = registry.Forget(match)
+	}
+	if err != nil {
+		a.warn("old logs remain: %v", err)
+	}
+}
+
 // absolute is like filepath.Abs, but makes no call on the working directory,
 // which may be on a mount whose link is down. It leaves ".." for the kernel to read.
 func absolute(path string) string {

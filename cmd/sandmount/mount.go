@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime/debug"
@@ -15,11 +16,15 @@ import (
 
 	"github.com/sandmount/sandmount/fusefs"
 	"github.com/sandmount/sandmount/gitbridge"
+	"github.com/sandmount/sandmount/internal/background"
 	"github.com/sandmount/sandmount/internal/diagnostics"
 	"github.com/sandmount/sandmount/mount"
 	"github.com/sandmount/sandmount/mount/workspace"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
+
+// parentFlag marks the run of mount that stays behind to serve it.
+const parentFlag = "has-parent"
 
 type mountCommand struct {
 	*app
@@ -31,7 +36,7 @@ type mountCommand struct {
 	options         mount.Options
 	cache, symlinks string
 	foreground      bool
-	parentFD        int
+	hasParent       bool
 }
 
 func (a *app) mountCommand() *cobra.Command {
@@ -71,7 +76,7 @@ and SANDMOUNT_DAIV_KEY.`,
 	addChoice(c.cmd, &c.symlinks, "symlinks", "with raw, the sandbox's links may lead anywhere on this machine", "contain", "raw")
 	flags.BoolVar(&c.options.AllowOther, "allow-other", false, "admit other users, as far as the files' permissions do")
 	flags.DurationVar(&c.options.IOTimeout, "io-timeout", time.Minute, "how long calls wait through a broken link")
-	flags.IntVar(&c.parentFD, parentFlag, 0, "the socket of the process that waits for the mount")
+	flags.BoolVar(&c.hasParent, parentFlag, false, "detach from the process that waits for the mount")
 	flags.Lookup(parentFlag).Hidden = true
 	return c.cmd
 }
@@ -84,7 +89,7 @@ func (c *mountCommand) run(ctx context.Context, dir string) error {
 		return usageErrorf("--io-timeout must be above zero")
 	}
 	c.options.NoCache, c.options.RawSymlinks = c.cache == "off", c.symlinks == "raw"
-	if !c.foreground && c.parentFD == 0 {
+	if !c.foreground && !c.hasParent {
 		return c.runInBackground(ctx)
 	}
 	if !signal.Ignored(syscall.SIGHUP) {
@@ -94,10 +99,9 @@ func (c *mountCommand) run(ctx context.Context, dir string) error {
 	}
 	// A reader that leaves, as head does, must not end the mount.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	starting, waiter := ctx, (*parent)(nil)
-	if c.parentFD != 0 {
-		waiter = newParent(ctx, c.parentFD)
-		starting = waiter.gone
+	starting, waiter := ctx, (*background.Parent)(nil)
+	if c.hasParent {
+		waiter, starting = background.FindParent(ctx)
 	}
 
 	registry, err := c.registry()
@@ -116,6 +120,22 @@ func (c *mountCommand) run(ctx context.Context, dir string) error {
 	return c.serve(ctx, starting, point, waiter)
 }
 
+func (c *mountCommand) runInBackground(ctx context.Context) error {
+	self, err := executable()
+	if err != nil {
+		return err
+	}
+	child := exec.Command(self, append([]string{"--" + parentFlag + "=true"}, c.args...)...)
+	child.Stdin, child.Stdout, child.Stderr = c.stdin, c.stdout.raw, c.stderr.raw
+	err = background.Run(ctx, child)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
+		return exitStatus(exit.ExitCode())
+	} else if err != nil {
+		return fmt.Errorf("the mount's process failed (%w); run the command again", err)
+	}
+	return nil
+}
+
 // source is what the flags ask to have mounted at dir.
 func (c *mountCommand) source(dir string) (_ mount.Source, err error) {
 	if address := c.attach.address(); address != "" {
@@ -129,7 +149,7 @@ func (c *mountCommand) source(dir string) (_ mount.Source, err error) {
 }
 
 // serve mounts point within the context starting, and serves it until it is unmounted or ctx ends.
-func (c *mountCommand) serve(ctx, starting context.Context, point *mount.Point, waiter *parent) error {
+func (c *mountCommand) serve(ctx, starting context.Context, point *mount.Point, waiter *background.Parent) error {
 	if c.foreground {
 		point.Echo(c.stderr.raw)
 	}
@@ -160,7 +180,7 @@ func (c *mountCommand) serve(ctx, starting context.Context, point *mount.Point, 
 	if waiter != nil {
 		crashLog, err := point.CrashLog()
 		if err == nil {
-			err = errors.Join(waiter.detach(crashLog), crashLog.Close())
+			err = errors.Join(waiter.Detach(crashLog), crashLog.Close())
 		}
 		if err != nil {
 			return errors.Join(err, m.Close())

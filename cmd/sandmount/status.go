@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"path"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -157,8 +155,7 @@ func (r *statusResult) describeSandbox(owner provision.Record) {
 	r.source = withHost(r.source, owner)
 	r.names, r.settings = namesOf(r.source), owner.Settings
 	r.Provider, r.Sandbox, r.Instance = owner.Settings.Provider, owner.SandboxID, owner.Instance
-	// The local provider warns of nothing else.
-	r.Isolated = new(r.Provider != "local" || !slices.ContainsFunc(owner.Warnings, func(w string) bool { return strings.Contains(w, "not isolated") }))
+	r.Isolated = new(!owner.Unisolated)
 	r.Warnings = append(r.Warnings, owner.Warnings...)
 }
 

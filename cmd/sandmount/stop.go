@@ -46,11 +46,8 @@ func (a *app) rmCommand() *cobra.Command {
 		if err := core.Remove(ctx, h, c.force); err != nil {
 			return "", err
 		}
-		past, err := a.mounts(func(e *mount.Entry) bool { return e.State == mount.Unmounted && shows(e, h) })
-		for _, e := range past {
-			err = errors.Join(err, e.Forget())
-		}
-		return "removed", err
+		a.forgetMounts(func(past mount.Info) bool { return shows(past.Source, h) })
+		return "removed", nil
 	}
 	return c.bind(&cobra.Command{
 		Use:   "rm",

@@ -177,12 +177,10 @@ func (a *app) connectToHolder(ctx context.Context, t *target) error {
 
 // liveMounts returns this user's mounts of a holder, and of its guests.
 func (a *app) liveMounts(h provision.Holder) ([]*mount.Entry, error) {
-	return a.mounts(func(e *mount.Entry) bool { return e.State == mount.Live && shows(e, h) })
+	return a.mounts(func(e *mount.Entry) bool { return e.State == mount.Live && shows(e.Source, h) })
 }
 
-func shows(e *mount.Entry, h provision.Holder) bool {
-	return e.Source.Holder == h || e.Source.Host == h
-}
+func shows(s mount.Source, h provision.Holder) bool { return s.Holder == h || s.Host == h }
 
 // Flush returns once the sandbox has all that was written to its mounts.
 func (t *target) Flush(ctx context.Context) error { return t.eachMount(ctx, (*mount.Entry).Flush) }

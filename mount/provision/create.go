@@ -191,8 +191,8 @@ func (a *attempt) startOnDrive(ctx context.Context, spec Spec) (Sandbox, error) 
 // record writes the key, name, instance, proof and stamps in one compare-and-swap.
 func (a *attempt) record(ctx context.Context, d decision, sandbox Sandbox) error {
 	next := a.row
-	next.Settings, next.Revision, next.Claimed = a.settings, a.revision, false
-	next.SandboxID, next.Instance, next.Warnings = sandbox.ID, sandbox.Instance, sandbox.Warnings
+	next.take(sandbox, a.revision)
+	next.Settings, next.Claimed = a.settings, false
 	next.NetworkProof = a.network.proof(sandbox.Instance)
 	if next.Seeded = next.Seeded && next.durable(); next.Seeded {
 		next.Settings.Ref = a.row.Settings.Ref

@@ -265,8 +265,7 @@ func (a *attempt) adopt(ctx context.Context, d decision, revision string) error 
 	if err != nil || again.Dead || again.Instance != d.target.instance {
 		return fail(ErrVanished, "the sandbox of %s went away while it was being adopted; try again", a.row.Holder)
 	}
-	a.row.SandboxID, a.row.Instance = again.ID, again.Instance
-	a.row.Revision, a.row.Warnings = revision, again.Warnings
+	a.row.take(again, revision)
 	return a.keep(ctx, d)
 }
 

@@ -89,6 +89,8 @@ type Sandbox struct {
 	Tag string
 	// Dead marks the remains of a sandbox that crashed, which only Kill is good for.
 	Dead bool
+	// Unisolated marks a sandbox that can do all that its provider's user can.
+	Unisolated bool
 	// Warnings say where the sandbox falls short of what its user may assume.
 	Warnings []string
 }

@@ -113,6 +113,7 @@ func (s subject) testLife(t *testing.T) {
 	})
 	sandbox := made[0]
 	wantEqual(t, "a racer's instance", made[len(made)-1].Instance, sandbox.Instance)
+	wantEqual(t, "it is unisolated", sandbox.Unisolated, !s.isolated)
 	wantEqual(t, "it warns", len(sandbox.Warnings) > 0, !s.isolated)
 	if found := must(s.Inspect(ctx, sandbox.ID))(t); found.Dead || found.Instance == "" || found.Instance != sandbox.Instance {
 		t.Fatalf("made %+v, found %+v", sandbox, found)

@@ -26,8 +26,9 @@ type Record struct {
 	Revision string `json:"revision,omitempty"`
 	// NetworkProof ties the network policy to the instance that it reached.
 	NetworkProof string `json:"network_proof,omitempty"`
-	// Warnings hold for as long as the instance lives: that it is not isolated, for one.
-	Warnings []string `json:"warnings,omitempty"`
+	// These are the [Sandbox]'s, and hold for as long as the instance lives.
+	Unisolated bool     `json:"unisolated,omitempty"`
+	Warnings   []string `json:"warnings,omitempty"`
 
 	// Claimed is set before a sandbox is made and cleared when it is recorded. It holds the place
 	// in the quota, and shows what a provisioner that died may have left.
@@ -63,6 +64,12 @@ func (r *Record) drive() string {
 		return ""
 	}
 	return r.Key + "-" + string(r.Settings.Drive)
+}
+
+// take makes sandbox the record's, made with the settings that revision sums up.
+func (r *Record) take(sandbox Sandbox, revision string) {
+	r.SandboxID, r.Instance, r.Revision = sandbox.ID, sandbox.Instance, revision
+	r.Unisolated, r.Warnings = sandbox.Unisolated, sandbox.Warnings
 }
 
 // label merges labels into the record's. An empty value deletes.

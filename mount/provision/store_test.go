@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -117,11 +118,11 @@ func testReplicasStartTogether(t *testing.T, open opener) {
 }
 
 func names(records []provision.Record) string {
-	var text string
+	var text strings.Builder
 	for _, r := range records {
-		text += r.Holder.Kind.Name[:1] + ":" + r.Holder.Name + " "
+		text.WriteString(r.Holder.Kind.Name[:1] + ":" + r.Holder.Name + " ")
 	}
-	return text
+	return text.String()
 }
 
 func testRecords(t *testing.T, open opener) {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sandmount/sandmount/mount/internal/lastline"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
@@ -27,11 +28,11 @@ func (o Options) copySkills(ctx context.Context, client *sandboxclient.Client, d
 	archive, writer := io.Pipe()
 	defer archive.Close()
 	go func() { writer.CloseWithError(o.writeArchive(writer, root)) }()
-	var stderr boundedBuffer
+	var stderr lastline.Writer
 	// -o makes the sandbox's user the owner, in GNU tar and in busybox.
 	code, err := client.Run(ctx, sandboxclient.Command{Args: []string{"tar", "-xof", "-"}, Dir: "skills", Stdin: archive, Stderr: &stderr})
 	if err == nil && code != 0 {
-		err = fmt.Errorf("the sandbox's tar failed: %q", bytes.TrimSpace(stderr))
+		err = fmt.Errorf("the sandbox's tar failed: %q", bytes.TrimSpace(stderr)) // its last line is only a summary
 	}
 	if err != nil {
 		return fmt.Errorf("copy the skills in %s: %w", dir, err)
@@ -92,13 +93,4 @@ func (o Options) addToArchive(archive *tar.Writer, path, name string, entry fs.D
 	defer file.Close()
 	_, err = io.Copy(archive, file)
 	return err
-}
-
-// A boundedBuffer keeps the start of what is written to it.
-type boundedBuffer []byte
-
-func (b *boundedBuffer) Write(p []byte) (int, error) {
-	const limit = 1 << 10
-	*b = append(*b, p[:min(len(p), limit-len(*b))]...)
-	return len(p), nil
 }

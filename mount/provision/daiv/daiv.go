@@ -22,8 +22,8 @@ import (
 	api "github.com/sandmount/sandmount/sandboxclient/daiv"
 )
 
-// DefaultImage has git, and the bash that daiv's commands need.
-const DefaultImage = "buildpack-deps:bookworm-scm"
+// defaultImage has git, and the bash that daiv's commands need.
+const defaultImage = "buildpack-deps:bookworm-scm"
 
 // inspectTimeout is a little over one wait for a session's lock.
 const inspectTimeout = 40 * time.Second
@@ -55,7 +55,7 @@ func (p *Provider) Prepare(ctx context.Context, spec provision.Spec) error {
 
 // Create makes a new session each time, since daiv has no names to find one by.
 func (p *Provider) Create(ctx context.Context, spec provision.Spec) (provision.Sandbox, error) {
-	session := api.SessionSpec{Image: cmp.Or(spec.Image, DefaultImage), MemoryBytes: p.config.MemoryBytes}
+	session := api.SessionSpec{Image: cmp.Or(spec.Image, defaultImage), MemoryBytes: p.config.MemoryBytes}
 	if spec.Network == provision.NetworkOpen {
 		// With no credentials to add, the proxy has no reason to open TLS.
 		session.Egress = &api.Egress{Policy: api.EgressPolicy{Default: "allow", Intercept: "credentialed"}}

@@ -1,7 +1,6 @@
 package docker
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"github.com/moby/moby/client"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/sandmount/sandmount/mount/internal/lastline"
 	"github.com/sandmount/sandmount/sandboxclient"
 	"github.com/sandmount/sandmount/sandboxclient/via"
 )
@@ -86,7 +86,7 @@ func (p *Provider) shell(ctx context.Context, container string) (io.ReadWriteClo
 	}
 	stdout, demultiplexed := io.Pipe()
 	go func() {
-		var said complaint
+		var said lastline.Writer
 		_, err := stdcopy.StdCopy(demultiplexed, &said, attached.Reader)
 		if err == nil && len(said) > 0 {
 			err = errors.New(said.String())
@@ -104,19 +104,3 @@ type stdio struct {
 
 func (s *stdio) Write(p []byte) (int, error) { return s.conn.Write(p) }
 func (s *stdio) Close() error                { return errors.Join(s.PipeReader.Close(), s.conn.Close()) }
-
-// complaint keeps the end of a program's standard error.
-type complaint []byte
-
-func (c *complaint) Write(p []byte) (int, error) {
-	const keep = 1 << 10
-	*c = append(*c, p...)
-	*c = (*c)[max(0, len(*c)-keep):]
-	return len(p), nil
-}
-
-// String gives the last line.
-func (c *complaint) String() string {
-	text := bytes.TrimSpace(*c)
-	return string(text[bytes.LastIndexByte(text, '\n')+1:])
-}

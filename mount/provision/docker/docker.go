@@ -26,8 +26,8 @@ import (
 	"github.com/sandmount/sandmount/mount/provision"
 )
 
-// DefaultImage is Debian with git, from Docker's official images.
-const DefaultImage = "docker.io/library/buildpack-deps:bookworm-scm"
+// defaultImage is Debian with git, from Docker's official images.
+const defaultImage = "docker.io/library/buildpack-deps:bookworm-scm"
 
 // tagLabel marks the containers and volumes that are this package's, and holds their tag.
 const tagLabel = "sandmount.tag"
@@ -42,7 +42,7 @@ type Config struct {
 	CertDir string
 	// Server is the path of a static sandmount binary for the engine's architecture.
 	Server string
-	// Image serves holders that name none. The default is DefaultImage.
+	// Image serves holders that name none. The default is buildpack-deps:bookworm-scm, which has git.
 	Image string
 	// MemoryBytes, which includes swap, and CPUs limit each new container. Zero is no limit.
 	MemoryBytes int64
@@ -69,7 +69,7 @@ func New(cfg Config) (*Provider, error) {
 	if cfg.MemoryBytes < 0 || !(cfg.CPUs >= 0 && cfg.CPUs < 1e6) {
 		return nil, fmt.Errorf("%d bytes of memory and %v CPUs are not limits that a container can have", cfg.MemoryBytes, cfg.CPUs)
 	}
-	cfg.Host, cfg.Image = cmp.Or(cfg.Host, client.DefaultDockerHost), cmp.Or(cfg.Image, DefaultImage)
+	cfg.Host, cfg.Image = cmp.Or(cfg.Host, client.DefaultDockerHost), cmp.Or(cfg.Image, defaultImage)
 	options := []client.Opt{client.WithHost(cfg.Host)}
 	switch scheme, _, _ := strings.Cut(cfg.Host, "://"); {
 	case scheme == "ssh":

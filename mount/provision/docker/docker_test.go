@@ -91,7 +91,7 @@ func TestPullReportsProgressAndFailure(t *testing.T) {
 		case strings.HasSuffix(req.URL.Path, "/json"):
 			w.WriteHeader(http.StatusNotFound)
 			fmt.Fprint(w, `{"message":"No such image"}`)
-		case image == DefaultImage:
+		case image == defaultImage:
 			fmt.Fprint(w, `{"status":"Pulling fs layer","progressDetail":{},"id":"a"}
 				{"status":"Downloading","progressDetail":{"current":5000000,"total":48000000},"id":"a"}
 				{"status":"Download complete","progressDetail":{},"id":"a"}`)
@@ -105,7 +105,7 @@ func TestPullReportsProgressAndFailure(t *testing.T) {
 	var lines []string
 	spec := provision.Spec{Progress: func(line string) { lines = append(lines, line) }}
 	harness.Check(t, p.Prepare(t.Context(), spec))
-	if !slices.Contains(lines, "pulling "+DefaultImage+": 5 of 48 MB") || lines[len(lines)-1] != "pulled "+DefaultImage {
+	if !slices.Contains(lines, "pulling "+defaultImage+": 5 of 48 MB") || lines[len(lines)-1] != "pulled "+defaultImage {
 		t.Errorf("progress %q", lines)
 	}
 	spec.Image = "nothing:here"

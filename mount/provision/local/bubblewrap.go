@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sandmount/sandmount/mount/internal/lastline"
 	"github.com/sandmount/sandmount/mount/provision"
 )
 
@@ -132,7 +134,7 @@ func (p *Provider) tryBubblewrap() error {
 	cmd := exec.Command(p.cfg.Bubblewrap, append(p.newView().args, "/bin/sh", "-c", ":")...)
 	cmd.Dir, cmd.Env = "/", []string{}
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("bubblewrap does not work here (%s)", lastLine(output, err))
+		return fmt.Errorf("bubblewrap does not work here (%s)", cmp.Or(lastline.Writer(output).String(), err.Error()))
 	}
 	return nil
 }

@@ -86,7 +86,7 @@ type state struct {
 }
 
 func (s state) sandbox(id string) provision.Sandbox {
-	return provision.Sandbox{ID: id, Instance: s.Instance, Tag: s.Tag, Dead: !s.Server.running(), Warnings: s.Warnings}
+	return provision.Sandbox{ID: id, Instance: s.Instance, Tag: s.Tag, Dead: !s.Server.running(), Unisolated: !s.Isolated, Warnings: s.Warnings}
 }
 
 // path is the directory of a sandbox or drive.

@@ -1,7 +1,7 @@
 package local
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -18,6 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandmount/sandmount/mount/internal/lastline"
+	"github.com/sandmount/sandmount/mount/internal/socket"
 	"github.com/sandmount/sandmount/mount/provision"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -122,7 +124,7 @@ func (p *Provider) start(ctx context.Context, spec provision.Spec, dir string, s
 	}
 	if err != nil && ctx.Err() == nil {
 		log, _ := os.ReadFile(filepath.Join(dir, "log")) // without it, err has to do
-		return fmt.Errorf("the server did not start: %s", lastLine(log, err))
+		return fmt.Errorf("the server did not start: %s", cmp.Or(lastline.Writer(log).String(), err.Error()))
 	}
 	return err
 }
@@ -188,26 +190,14 @@ func launch(cmd *exec.Cmd, dir string, s *state) error {
 	return err
 }
 
-// listen binds the server's socket, outside the sandbox where nothing in it can replace it.
-// An address holds only 107 bytes, so the directory is named by a descriptor.
+// listen binds the server's socket outside the sandbox, where nothing in it can replace it.
 func listen(dir string) (*os.File, error) {
-	parent, err := os.Open(dir)
+	listener, err := socket.Listen(filepath.Join(dir, "socket"))
 	if err != nil {
 		return nil, err
 	}
-	defer parent.Close()
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, fmt.Errorf("make a socket: %w", err)
-	}
-	if err = unix.Bind(fd, &unix.SockaddrUnix{Name: fmt.Sprintf("/proc/self/fd/%d/socket", parent.Fd())}); err == nil {
-		err = unix.Listen(fd, unix.SOMAXCONN)
-	}
-	if err != nil {
-		unix.Close(fd)
-		return nil, fmt.Errorf("listen in %s: %w", dir, err)
-	}
-	return os.NewFile(uintptr(fd), "socket"), nil
+	defer listener.Close()
+	return listener.File()
 }
 
 // highestInheritable finds the last descriptor that would survive an exec.
@@ -224,20 +214,12 @@ func highestInheritable() (highest int) {
 
 // greet needs no polling: the connection waits in the socket's queue until the server takes it,
 // and is reset if the server dies first.
-func greet(ctx context.Context, socket string) error {
-	carrier := sandboxclient.Unix(socket)
+func greet(ctx context.Context, path string) error {
+	carrier := sandboxclient.Unix(path)
 	defer carrier.Close()
 	client, err := sandboxclient.Connect(ctx, carrier, sandboxclient.Options{})
 	if err != nil {
 		return err
 	}
 	return client.Close()
-}
-
-// lastLine is a program's last word on why it failed, or else the error that it failed with.
-func lastLine(output []byte, err error) string {
-	if output = bytes.TrimSpace(output); len(output) == 0 {
-		return err.Error()
-	}
-	return string(output[bytes.LastIndexByte(output, '\n')+1:])
 }

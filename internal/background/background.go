@@ -1,0 +1,97 @@
+// Package background puts a process in the background in two steps. A command runs itself
+// again, on its own terminal, so that the child can prompt, show progress and fail just as it
+// would in the foreground. Once the child is ready it lets go of the terminal and says so on a
+// socket, and the parent ends.
+package background
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// parentFD is the child's end of the socket.
+const parentFD = 3
+
+// Run starts child, which is to call [FindParent]. It returns nil once the child has
+// detached, and otherwise how it ended. The end of ctx asks the child to give up.
+func Run(ctx context.Context, child *exec.Cmd) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return fmt.Errorf("make a socket: %w", err)
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "child"), os.NewFile(uintptr(pair[1]), "parent")
+	defer ours.Close()
+	child.ExtraFiles = []*os.File{theirs}
+	err = child.Start()
+	theirs.Close()
+	if err != nil {
+		return err
+	}
+
+	// Not a signal: after Ctrl-C that would be the child's second, and cut its tidying short.
+	defer context.AfterFunc(ctx, func() { _ = unix.Shutdown(pair[0], unix.SHUT_WR) })()
+	if n, _ := ours.Read(make([]byte, 1)); n == 1 {
+		return nil
+	}
+	return child.Wait()
+}
+
+// A Parent is the process that waits for this one to detach.
+type Parent struct{ socket *os.File }
+
+// FindParent is for a process that [Run] started. The context ends when the parent
+// is interrupted or killed, and also after Detach.
+func FindParent(ctx context.Context) (*Parent, context.Context) {
+	syscall.CloseOnExec(parentFD)
+	closeInherited()
+	_ = syscall.SetNonblock(parentFD, true) // so that Close ends the read
+	p := &Parent{os.NewFile(parentFD, "parent")}
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, p.socket)
+	}()
+	return p, ctx
+}
+
+// Detach leaves the terminal and the standard streams, on whose end a pipeline
+// may be waiting, and lets the parent go.
+func (p *Parent) Detach(stderr *os.File) error {
+	defer p.socket.Close()
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	if _, err := unix.Setsid(); err != nil {
+		return fmt.Errorf("leave the terminal: %w", err)
+	}
+	for fd, file := range []*os.File{null, null, stderr} {
+		if err := unix.Dup3(int(file.Fd()), fd, 0); err != nil {
+			return fmt.Errorf("leave the standard streams: %w", err)
+		}
+	}
+	_, _ = p.socket.Write([]byte{1}) // a parent that has gone needs no word
+	return nil
+}
+
+// closeInherited closes what a shell or a CI runner left open to this process:
+// a lock, or a pipe that it reads to the end. Go opens its own with close-on-exec.
+func closeInherited() {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		var fd int
+		if _, err := fmt.Sscan(entry.Name(), &fd); err != nil || fd <= syscall.Stderr {
+			continue
+		}
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
+			unix.Close(fd)
+		}
+	}
+}

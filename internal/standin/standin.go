@@ -1,0 +1,77 @@
+// Package standin makes this process stand in for a command in a sandbox, towards the
+// terminal and towards signals.
+package standin
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/term"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// Run runs cmd to its end, and passes on the signals that this process gets. If all three of
+// cmd's streams are terminals, cmd gets a terminal of that size, and termName as its TERM.
+// ctx counts only until cmd has started.
+func Run(ctx context.Context, client *sandboxclient.Client, cmd sandboxclient.Command, termName string) (int, error) {
+	signals := make(chan os.Signal, 16)
+	// With SIGPIPE caught, a reader that leaves is an error from Write, which ends the command too.
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGPIPE} {
+		if !signal.Ignored(s) {
+			signal.Notify(signals, s)
+		}
+	}
+	defer signal.Stop(signals)
+
+	terminal, isTerminal := terminalOf(cmd.Stdin)
+	_, toTerminal := terminalOf(cmd.Stdout)
+	_, errorsToTerminal := terminalOf(cmd.Stderr)
+	switch {
+	case isTerminal && terminal.inBackground():
+		cmd.Stdin = nil // reading it would stop this process, whether or not the command wants input
+	case isTerminal && toTerminal && errorsToTerminal: // a terminal would merge and rewrite what is redirected
+		before, err := term.MakeRaw(int(terminal))
+		if err != nil {
+			return 0, fmt.Errorf("set up the terminal: %w", err)
+		}
+		defer func() { _ = term.Restore(int(terminal), before) }() // it fails only if the terminal is gone
+		cmd.TTY = new(terminal.size())
+		if termName != "" {
+			cmd.Env = append([]string{"TERM=" + termName}, cmd.Env...)
+		}
+	}
+
+	life, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
+	// Until the command has started, a signal is meant for this process.
+	starting := context.AfterFunc(ctx, abandon)
+	process, err := client.Start(life, cmd)
+	starting()
+	if err != nil {
+		return 0, err
+	}
+	go func() {
+		for {
+			select {
+			case <-life.Done():
+				return
+			case s := <-signals:
+				// A delivery that fails has met a broken link, which Wait reports.
+				switch {
+				case s == syscall.SIGPIPE, s == syscall.SIGWINCH && cmd.TTY == nil:
+				case s == syscall.SIGWINCH:
+					go func() { _ = process.Resize(life, terminal.size()) }()
+				case client.Link().State != sandboxclient.LinkUp && (s == syscall.SIGINT || s == syscall.SIGTERM):
+					abandon()
+				default:
+					go func() { _ = process.Signal(life, s.(syscall.Signal)) }()
+				}
+			}
+		}
+	}()
+	return process.Wait()
+}
