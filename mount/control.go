@@ -22,6 +22,7 @@ func (m *Mount) serveControl(listener net.Listener, debug http.Handler) {
 		routeFlush:   m.fs.Flush,
 		routeSync:    m.fs.Sync,
 		routeResume:  m.resume,
+		routeLetGo:   m.letGo,
 		routeUnmount: func(ctx context.Context) error { return m.unmount(ctx, false) },
 		routeForce:   func(ctx context.Context) error { return m.unmount(ctx, true) },
 	} {

@@ -42,6 +42,7 @@ const (
 	routeResume  = "/resume"
 	routeUnmount = "/unmount"
 	routeForce   = "/unmount/force"
+	routeLetGo   = "/unmount/detached"
 	routeProxy   = "/v1/"
 	routeDebug   = "/debug/"
 )

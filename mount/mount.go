@@ -34,10 +34,11 @@ type Mount struct {
 	control  *http.Server
 	warnings []string
 
-	// forced is closed once the mount has been detached, though files may be open.
-	forced     chan struct{}
-	forcedOnce sync.Once
-	closeOnce  sync.Once
+	// ended is closed once the mount has left its directory. The kernel may still have it:
+	// for files that are open, or in a mount namespace that was made while it was up.
+	ended     chan struct{}
+	endOnce   sync.Once
+	closeOnce sync.Once
 }
 
 // Mount connects through carrier, and returns once the workspace can be used at
@@ -69,7 +70,7 @@ func (p *Point) Mount(ctx context.Context, carrier sandboxclient.Carrier, config
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("record the mount: %w", err), listener.Close())
 	}
-	m := &Mount{point: p, client: client, proxy: proxy.NewHandler(carrier), forced: make(chan struct{})}
+	m := &Mount{point: p, client: client, proxy: proxy.NewHandler(carrier), ended: make(chan struct{})}
 	m.fs, err = fusefs.Mount(ctx, p.dir, client, fusefs.Options{
 		ReadOnly: opts.ReadOnly, NoCache: opts.NoCache, CacheBytes: opts.CacheBytes,
 		RawSymlinks: opts.RawSymlinks, AllowOther: opts.AllowOther, Logger: p.Logger(),
@@ -101,7 +102,7 @@ func (m *Mount) Warnings() []string { return m.warnings }
 func (m *Mount) Wait(ctx context.Context) error {
 	select {
 	case <-m.fs.Done():
-	case <-m.forced:
+	case <-m.ended:
 	case <-ctx.Done():
 	}
 	return m.Close()
@@ -113,7 +114,7 @@ func (m *Mount) Close() (err error) {
 	m.closeOnce.Do(func() {
 		select {
 		case <-m.fs.Done():
-		case <-m.forced:
+		case <-m.ended:
 		default:
 			err = m.unmount(context.Background(), true)
 		}

@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,7 +73,7 @@ func (r Registry) Reserve(ctx context.Context, dir string) (*Point, error) {
 
 // await locks the folder once no other process is starting or ending a mount with it.
 func (f folder) await(ctx context.Context) (*os.File, error) {
-	var detachedSince time.Time
+	var refusedSince time.Time
 	for {
 		lock, err := f.lock()
 		if !errors.Is(err, errLocked) {
@@ -92,10 +93,13 @@ func (f folder) await(ctx context.Context) (*os.File, error) {
 			case err != nil: // it is not listening yet, or no longer
 			case mounted:
 				return nil, errorf(ErrMounted, "%s is mounted already", e.Dir)
-			case detachedSince.IsZero():
-				detachedSince = time.Now()
-			case time.Since(detachedSince) > answerTime:
-				return nil, errorf(ErrBusy, "%s was detached while in use, and process %d still serves its open files; close them, or end that process", e.Dir, e.PID)
+			default:
+				// The mount may have appeared since the table was read, and a file may be about to close.
+				if err := e.call(ctx, routeLetGo, nil); errors.Is(err, ErrMounted) || errors.Is(err, ErrBusy) {
+					if refusedSince = cmp.Or(refusedSince, time.Now()); time.Since(refusedSince) > answerTime {
+						return nil, errorf(ErrBusy, "%s", err)
+					}
+				}
 			}
 		}
 		if err := pause(ctx); err != nil {

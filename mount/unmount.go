@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 
@@ -24,6 +25,8 @@ func (r Registry) Unmount(ctx context.Context, dir string, force bool) (string, 
 			return dir, nil
 		}
 		return "", err
+	case err == nil && e.State == Unmounted && e.folder.locked():
+		e.State = Live // its process has outlasted an unmount by other means
 	case errors.Is(err, ErrNotMounted) || err == nil && e.State == Unmounted:
 		return "", errorf(ErrNotMounted, "%s is not mounted; `sandmount list` shows what is", dir)
 	case err != nil:
@@ -65,21 +68,40 @@ func (e *Entry) unmount(ctx context.Context, force bool) error {
 func (m *Mount) unmount(ctx context.Context, force bool) error {
 	settling, cancel := m.whileReachable(ctx)
 	defer cancel()
-	err := m.fs.Unmount(settling)
-	switch {
-	case err == nil:
-		return nil
-	case force:
+	if m.detached() {
+		// What is at the directory now is not this process's to unmount.
+		if !force && m.fs.Stats().OpenFiles > 0 {
+			return errorf(ErrBusy, "%s was detached while in use, and process %d still serves its open files; close them, or use `sandmount unmount --force`", m.point.dir, os.Getpid())
+		}
+		_ = m.fs.Flush(settling) // only an open file can have writes to lose
+	} else if err := m.fs.Unmount(settling); err != nil {
+		switch {
+		case !force && errors.Is(err, syscall.EBUSY):
+			return errBusy(m.point.dir)
+		case !force:
+			return err
+		}
 		m.point.Logger().Warn("detaching by force", "cause", err)
 		if err := m.fs.Detach(); err != nil {
 			return fmt.Errorf("detach %s: %w", m.point.dir, err)
 		}
-		m.forcedOnce.Do(func() { close(m.forced) })
-		return nil
-	case errors.Is(err, syscall.EBUSY):
-		return errBusy(m.point.dir)
 	}
-	return err
+	m.endOnce.Do(func() { close(m.ended) })
+	return nil
+}
+
+// detached reports whether the mount has been taken from its directory, as by fusermount3 -u.
+func (m *Mount) detached() bool {
+	table, err := mounttable.Read()
+	return err == nil && !table.Has(m.point.dir)
+}
+
+// letGo ends the mount only if it is detached, so that the directory can be mounted again.
+func (m *Mount) letGo(ctx context.Context) error {
+	if !m.detached() {
+		return errorf(ErrMounted, "%s is mounted in another mount namespace, by process %d; unmount it first", m.point.dir, os.Getpid())
+	}
+	return m.unmount(ctx, false)
 }
 
 // whileReachable returns a context that ends when the link is down. No write

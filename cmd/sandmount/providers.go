@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -56,6 +57,9 @@ func (a *app) newLocal(allowUnisolated bool) (provision.Provider, error) {
 
 func (a *app) dockerProvider() (_ provision.Provider, err error) {
 	config := docker.Config{Host: os.Getenv("DOCKER_HOST"), CertDir: os.Getenv("DOCKER_CERT_PATH")}
+	if user, err := os.UserHomeDir(); err == nil && os.Getenv("DOCKER_TLS_VERIFY") != "" {
+		config.CertDir = cmp.Or(config.CertDir, os.Getenv("DOCKER_CONFIG"), filepath.Join(user, ".docker"))
+	}
 	if config.Server, err = serverBinary(); err != nil {
 		return nil, err
 	}

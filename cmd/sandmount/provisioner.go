@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -43,7 +44,9 @@ func (a *app) provisioner(ctx context.Context) (*provision.Core, error) {
 		return nil, withCode(string(provision.ErrPersist), err)
 	}
 	a.closers, config.Store = append(a.closers, store), store
-	a.core, err = provision.New(ctx, config)
+	if a.core, err = provision.New(ctx, config); errors.Is(err, provision.ErrInvalid) {
+		err = fmt.Errorf("SANDMOUNT_SECRET: %w", err)
+	}
 	return a.core, err
 }
 

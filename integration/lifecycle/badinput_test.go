@@ -32,6 +32,8 @@ func TestBadInputLeavesNothing(t *testing.T) {
 		{"quota", "SANDMOUNT_MAX_SANDBOXES=0", nil, 1, "session_limit_reached", []string{"limit of 0"}},
 		{"bad quota", "SANDMOUNT_MAX_SANDBOXES=few", nil, 1, "failed", []string{"SANDMOUNT_MAX_SANDBOXES", "whole number"}},
 		{"bad store", "SANDMOUNT_STORE=mysql://me:hunter2@db", nil, 1, "persist_failed", []string{"postgres://"}},
+		{"short secret", "SANDMOUNT_SECRET=hunter2", nil, 1, "invalid_request", []string{"SANDMOUNT_SECRET", "at least 32"}},
+		{"no TLS files", "DOCKER_TLS_VERIFY=1 DOCKER_HOST=tcp://" + server.Addr, []string{"--provider", "docker"}, 1, "provision_failed", []string{".docker/ca.pem"}},
 		{"wrong token", "SANDMOUNT_TOKEN=hunter2", []string{"--server", server.URL()}, 1, "unauthorized", []string{"refused the token", "SANDMOUNT_TOKEN"}},
 		{"no token", "", []string{"--server", server.URL()}, 1, "unauthorized", []string{"SANDMOUNT_TOKEN"}},
 		{"token in the URL", "", []string{"--server", "http://me:hunter2@" + server.Addr}, 2, "usage", []string{"SANDMOUNT_TOKEN"}},
@@ -106,9 +108,9 @@ func TestMountThatTheKernelRefusesTakesItsSandboxBack(t *testing.T) {
 func TestSandboxWithoutGit(t *testing.T) {
 	s := newScene(t)
 	// A local sandbox sees the system's programs. The user keeps a copy of git that it does not see.
-	const hideGit = `cp "$(command -v git)" "$0/git"
+	const hideGit = `cp "$(command -v git)" "$1/git"; shift
 		for git in /usr/bin/git /usr/local/bin/git; do ! test -e $git || mount --bind /dev/null $git; done; exec "$@"`
-	refused(t, s.confined("unshare", "-m", "sh", "-ec", hideGit, s.Bin).Run(), 1, "no_git", "no git", "install")
+	refused(t, s.unshared(hideGit, s.Bin, harness.Binary(t), "mount", s.ws, "--repo", s.project, "--json").Run(), 1, "no_git", "no git", "install")
 	s.nothingLeft()
 }
 

@@ -64,6 +64,15 @@ func (s *scene) exec(script string) *harness.Command {
 	return s.Sandmount("exec", "-C", s.repo, "--", "sh", "-ec", script)
 }
 
+// unshared prepares a script to run in a mount namespace of its own. That starts with copies
+// of other tests' mounts, which would keep a plain `fusermount3 -u` from ending their processes.
+func (s *scene) unshared(script string, args ...string) *harness.Command {
+	harness.RequireRoot(s.t)
+	harness.Require(s.t, "unshare")
+	const dropCopies = "umount --all --lazy --no-canonicalize --types fuse.sandmount 2>/dev/null || :\n"
+	return s.Command("unshare", append([]string{"--mount", "--propagation", "private", "sh", "-ec", dropCopies + script, "sh"}, args...)...)
+}
+
 type link struct {
 	State         string
 	RoundTripMS   float64 `json:"round_trip_ms"`

@@ -53,6 +53,34 @@ func TestEndingAMountThatIsInUseSettlesItsWrites(t *testing.T) {
 	}
 }
 
+// A container or a sandboxed program that starts while the mount is up gets a copy of it, and
+// the kernel does not end a mount that has a copy.
+func TestACopyInAnotherNamespaceKeepsNoProcess(t *testing.T) {
+	s := newScene(t)
+	url := s.Serve(s.Dir("sandbox")).URL()
+	copied := func() (pid int) {
+		pid = s.attach(url).PID
+		s.unshared(`echo ready; exec sleep 600`).In(s.ws).Start().AwaitOutput("ready")
+		return pid
+	}
+	pid := copied()
+	s.Sandmount("unmount", s.ws).Output()
+	s.awaitExit(pid)
+
+	// After an unmount by other means, the next command ends the process.
+	for _, next := range []func(){func() { s.Sandmount("unmount", s.ws).Output() }, func() { s.attach(url) }} {
+		pid = copied()
+		s.Command("fusermount3", "-uz", s.ws).Output()
+		next()
+		s.awaitExit(pid)
+	}
+
+	s.hold(s.Home, `exec 3> ws/open`)
+	s.Command("fusermount3", "-uz", s.ws).Output()
+	refused(t, s.Sandmount("unmount", s.ws, "--json").Run(), 1, "mount_busy", "open files", "--force")
+	s.Sandmount("unmount", "--force", s.ws).Output()
+}
+
 func TestStatusAndUnmountWorkWithTheLinkDown(t *testing.T) {
 	for name, outage := range map[string]func(*netfault.Proxy){"refused": (*netfault.Proxy).Refuse, "silent": (*netfault.Proxy).Stall} {
 		t.Run(name, func(t *testing.T) {

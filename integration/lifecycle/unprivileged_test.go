@@ -44,8 +44,8 @@ test "$(sandmount list --json)" = "[]"`
 func TestMainJobAsAnOrdinaryUser(t *testing.T) {
 	s := newScene(t)
 	harness.RequireRoot(t)
-	harness.Require(t, "unshare", "setpriv", "make")
+	harness.Require(t, "setpriv", "make")
 	s.Sh(s.Root, `cp "$1" "$2"; mkdir -m 700 "$SANDMOUNT_HOME"`, harness.Binary(t), filepath.Join(s.Bin, "sandmount"))
-	s.Command("unshare", "-m", "sh", "-ec", asNobody, "sh", s.Dir("dev"), s.origin, unprivilegedJob).Output()
+	s.unshared(asNobody, s.Dir("dev"), s.origin, unprivilegedJob).Output()
 	equal(t, "what was published", s.Git(s.origin, "-c", "safe.directory=*", "--git-dir=.", "show", "fix-parser:seen"), "package main // done")
 }

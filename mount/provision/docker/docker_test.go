@@ -34,11 +34,10 @@ func wantFailure(t *testing.T, err error, words string) {
 
 // The engine is real, and is reached as a far one would be; a script stands in for ssh.
 func TestAContainerIsLimitedAndUnprivileged(t *testing.T) {
-	harness.Require(t, "socat")
 	engine, u := harness.Podman(t), harness.NewUser(t)
 	harness.Check(t, os.WriteFile(u.Bin+"/ssh", fmt.Appendf(nil, `#!/bin/sh
 		[ "$*" = "-T -o ConnectTimeout=30 -l me -p 2222 -- far docker system dial-stdio" ] || { echo "no route to $5" >&2; exit 255; }
-		exec socat - UNIX-CONNECT:%s`, strings.TrimPrefix(engine.Host, "unix://")), 0o755))
+		exec podman --url %s system dial-stdio`, engine.Host), 0o755))
 	t.Setenv("PATH", u.Bin+":"+os.Getenv("PATH"))
 	t.Setenv("USERS_OWN", "private")
 	_, err := newProvider(t, Config{Host: "ssh://astray"}).Inspect(t.Context(), "box")
