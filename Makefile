@@ -3,8 +3,8 @@ NFPM_VERSION := v2.45.2
 
 # gcc and libc6-dev are for the race detector alone.
 TEST_PACKAGES := attr bubblewrap busybox-static ca-certificates fuse3 gcc git git-lfs gnupg libc6-dev \
-	openssh-client openssh-server podman postgresql procps ripgrep rsync runc sqlite3 tmux
-BENCH_PACKAGES := openssh-sftp-server rclone socat sshfs
+	openssh-client openssh-server podman postgresql procps ripgrep rsync runc socat sqlite3 tmux
+BENCH_PACKAGES := openssh-sftp-server rclone sshfs
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 ARCHS ?= amd64 arm64
@@ -18,7 +18,7 @@ export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date 
 # binary under test all share this one compilation of the dependencies.
 export CGO_ENABLED := 0
 
-LINT := bin/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINT := bin/tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 NFPM := bin/tools/nfpm-$(NFPM_VERSION)/nfpm
 
 .PHONY: build test test-packages lint bench share install dist clean
@@ -76,8 +76,10 @@ dist-%: share $(NFPM)
 clean:
 	rm -rf bin dist
 
+# conda-forge's build, where micromamba is at hand, spares two minutes of compiling.
 $(LINT):
-	GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	micromamba create -qy -p '$(CURDIR)/$(dir $(@D))' -c conda-forge golangci-lint=$(LINT_VERSION:v%=%) >/dev/null 2>&1 || \
+		GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
 $(NFPM):
 	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)

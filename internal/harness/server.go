@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"slices"
 	"testing"
 )
@@ -31,7 +32,7 @@ func (u *User) Serve(root string, flags ...string) *Server {
 func (u *User) ServeAfter(setup, root string, flags ...string) *Server {
 	u.t.Helper()
 	s := &Server{Root: root, Addr: FreeAddr(u.t)}
-	args := []string{"-ec", setup + `; exec "$0" "$@"`, u.binary(), "serve", "--root", root, "--listen", s.Addr}
+	args := []string{"-ec", setup + `; read -r _ || :; exec "$0" "$@"`, u.binary(), "serve", "--root", root, "--listen", s.Addr}
 	s.command = u.Command("sh", slices.Concat(args, flags)...).Env("SANDMOUNT_TOKEN=" + Token)
 	s.Restart()
 	return s
@@ -43,11 +44,30 @@ func (s *Server) URL() string { return "http://" + s.Addr }
 // Restart kills the server if it runs, and starts another in its place.
 func (s *Server) Restart() {
 	s.command.user.t.Helper()
-	if s.Process != nil {
-		s.Kill()
+	s.PrepareRestart()()
+}
+
+// PrepareRestart starts the next server's process, and holds it back until restart
+// is called. That cannot be done during an outage: a new process closes its copies
+// of the test's descriptors, and so waits for their writes to reach the server.
+func (s *Server) PrepareRestart() (restart func()) {
+	t := s.command.user.t
+	t.Helper()
+	gate, release, err := os.Pipe()
+	Check(t, err)
+	defer gate.Close()
+	next := s.command.Stdin(gate).Start()
+	return func() {
+		t.Helper()
+		defer release.Close()
+		if s.Process != nil {
+			s.Kill()
+		}
+		s.Process = next
+		_, err := release.WriteString("\n")
+		Check(t, err)
+		s.AwaitListener("tcp", s.Addr)
 	}
-	s.Process = s.command.Start()
-	s.AwaitListener("tcp", s.Addr)
 }
 
 // AwaitListener waits until addr accepts connections.

@@ -1,0 +1,156 @@
+package filesystem
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/harness/netfault"
+)
+
+// slowLink is slow enough for the mount to compress and prefetch as over a real one.
+var slowLink = netfault.Link{RoundTrip: 20 * time.Millisecond}
+
+// fewest returns the least of several counts. A heartbeat, or a goroutine that
+// runs late, can only add to one.
+func fewest(limit int64, count func(attempt int) int64) int64 {
+	least := int64(math.MaxInt64)
+	for attempt := 0; attempt < 8 && least > limit; attempt++ {
+		least = min(least, count(attempt))
+	}
+	return least
+}
+
+func TestRoundTripsOfCommonOperations(t *testing.T) {
+	costs := []struct {
+		name, script string
+		roundTrips   int64
+	}{
+		{"stat a listed name", "stat file", 0},
+		{"miss in a listed directory", "test ! -e missing", 0},
+		{"read a small file", "cat file", 1},
+		{"list a directory", "ls -l other", 1},
+		{"mkdir", "mkdir new", 1},
+		{"rmdir", "rmdir empty", 1},
+		{"rename", "mv file new", 1},
+		{"unlink", "unlink file", 1},
+		{"symlink", "ln -s file new", 1},
+		{"chmod", "chmod 600 file", 1},
+		{"create and write", "echo hello > new", 2},
+		{"append", "echo hello >> file", 2},
+		{"write 100 times", "dd if=/dev/zero of=new bs=4k count=100", 3},
+		{"an editor's save", "dd if=/dev/zero of=new bs=20k count=1 conv=fsync; mv new file", 4},
+	}
+	w := newWorkspace(t).attachOver(slowLink)
+	for _, cost := range costs {
+		atMost(t, cost.name, fewest(cost.roundTrips, func(attempt int) int64 {
+			dir := fmt.Sprint(cost.name, attempt)
+			w.Sh(w.Dir("sandbox/"+dir), startingTree)
+			w.sync()
+			w.Sh(w.M(dir), "ls -l")
+			before := w.link.Traffic()
+			w.Sh(w.M(dir), cost.script)
+			return w.link.Traffic().Since(before).RoundTrips
+		}), cost.roundTrips)
+	}
+}
+
+func TestUntarTakesTwoRoundTripsAFile(t *testing.T) {
+	w := newWorkspace(t).attachOver(slowLink)
+	const files, overhead = 20, 8
+	w.Sh(w.Dir("source"), fmt.Sprintf(`mkdir d; for i in $(seq %d); do seq 5000 > d/$i; done; tar -cf "$HOME/files.tar" d`, files))
+	atMost(t, "round trips", fewest(2*files+overhead, func(attempt int) int64 {
+		w.check(os.Mkdir(w.M(fmt.Sprint(attempt)), 0o755))
+		before := w.link.Traffic()
+		w.Sh(w.M(fmt.Sprint(attempt)), `tar -xf "$HOME/files.tar"`)
+		return w.link.Traffic().Since(before).RoundTrips
+	}), 2*files+overhead)
+}
+
+func TestWarmReadsMakeNoRequest(t *testing.T) {
+	harness.Require(t, "rg")
+	w := newWorkspace(t)
+	w.Corpus(w.S("repo"))
+	requestsOf := w.attachCounting()
+	for _, script := range []string{
+		// With its own files read from the sandbox's disk, all that git asks of the mount is the working tree.
+		`cd repo; test -z "$(git --no-optional-locks --git-dir ` + w.S("repo/.git") + ` status --short)"`,
+		"find repo -size +1k",
+		"rg -c func repo/net",
+	} {
+		requestsOf(script)
+		atMost(t, script, fewest(0, func(int) int64 { return requestsOf(script) }), 0)
+	}
+	const status = `cd repo; test -z "$(git status --short)"`
+	atMost(t, "plain git status", fewest(8, func(int) int64 { return requestsOf(status) }), 8)
+}
+
+func TestWithoutTheCacheEveryReadIsARequest(t *testing.T) {
+	w := newWorkspace(t)
+	w.onS(startingTree)
+	requestsOf := w.attachCounting("--cache", "off")
+	for _, script := range []string{"stat file", "test ! -e missing", "cat file", "ls"} {
+		requestsOf(script)
+		equal(t, script+" asks again", requestsOf(script) > 0, true)
+	}
+}
+
+// trafficOf returns what a script on the mount moves over the link, including
+// the prefetching that outlasts it.
+func (w *workspace) trafficOf(script string) (traffic netfault.Traffic, roundTrips int64) {
+	w.t.Helper()
+	before := w.link.Traffic()
+	w.onM(script)
+	roundTrips = w.link.Traffic().Since(before).RoundTrips
+	for {
+		earlier := w.link.Traffic()
+		w.sync()
+		if w.link.Traffic().Since(earlier).Down < 4*kib {
+			return w.link.Traffic().Since(before), roundTrips
+		}
+	}
+}
+
+func TestColdWalksTakeFewRoundTrips(t *testing.T) {
+	harness.Require(t, "rg")
+	w := newWorkspace(t)
+	w.Corpus(w.S("repo"))
+	// The corpus has 193 directories and 2,137 files. A loaded machine stretches
+	// a stream over more round trips, so these limits are loose.
+	for script, limit := range map[string]int64{
+		"find repo -size +1k":                    30,
+		"git --no-optional-locks -C repo status": 45,
+		"rg -c func repo":                        60,
+	} {
+		atMost(t, script, fewest(limit, func(int) int64 {
+			defer w.attachOver(slowLink).mount.Discard()
+			_, roundTrips := w.trafficOf(script)
+			return roundTrips
+		}), limit)
+	}
+}
+
+func TestPrefetchFollowsRealAccess(t *testing.T) {
+	harness.Require(t, "rg")
+	w := newWorkspace(t)
+	const source = 500 * 4 * kib
+	w.populate("repo/src", 500, func(i int) string { return noise(i, 4*kib) })
+	w.populate("repo/node_modules", 4000, func(i int) string { return noise(-i, 12*kib) })
+	w.onS("cd repo; git init -q; echo node_modules > .gitignore")
+
+	for script, limit := range map[string]int64{
+		"cat repo/node_modules/d01/d05/f07":   64 * kib,
+		"ls -l repo/node_modules/d02/d03":     32 * kib,
+		"ls repo":                             32 * kib,
+		"rg -a -c x repo":                     2 * source,
+		"find repo -size +1k":                 source, // names, but no contents
+		"git -C repo status --short --branch": source / 2,
+	} {
+		traffic, _ := w.attachOver(slowLink).trafficOf(script)
+		atMost(t, "bytes fetched for "+script, traffic.Down, limit)
+		w.mount.Discard()
+	}
+}

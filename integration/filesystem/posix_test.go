@@ -1,0 +1,235 @@
+package filesystem
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/posixtest"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/harness/netfault"
+)
+
+// This test is not parallel: FdLeak counts the descriptors of the whole process.
+func TestPosixtest(t *testing.T) {
+	tests := maps.Clone(posixtest.All)
+	// It wants a process's fcntl locks to exclude that same process, which POSIX
+	// forbids, so it fails on a local disk too.
+	tests["FcntlFlockLocksFile"] = onlyDescriptionLocksExcludeTheirOwnProcess
+	for _, cache := range []string{"on", "off"} {
+		t.Run("cache="+cache, func(t *testing.T) {
+			u := harness.NewUser(t)
+			mount := u.Mount(u.Serve(u.Dir("sandbox")).URL(), "--cache", cache)
+			for _, name := range slices.Sorted(maps.Keys(tests)) {
+				t.Run(name, func(t *testing.T) {
+					harness.Check(t, os.Mkdir(mount.Dir+"/"+name, 0o755))
+					tests[name](t, mount.Dir+"/"+name)
+				})
+			}
+		})
+	}
+}
+
+func onlyDescriptionLocksExcludeTheirOwnProcess(t *testing.T, dir string) {
+	for kind, want := range map[string]error{"fcntl": nil, "ofd": unix.EAGAIN} {
+		var files [2]*os.File
+		for i := range files {
+			var err error
+			files[i], err = os.Create(dir + "/" + kind)
+			harness.Check(t, err)
+			defer files[i].Close()
+		}
+		harness.Check(t, lockers[kind](files[0], unix.F_WRLCK, false))
+		failsWith(t, "a second "+kind+" lock", lockers[kind](files[1], unix.F_RDLCK, false), want)
+	}
+}
+
+func TestModesFollowTheCallersUmask(t *testing.T) {
+	w := newWorkspace(t)
+	w.server = w.ServeAfter("umask 077", w.sandbox)
+	w.attach().onM("umask 002; echo x > file; mkdir dir; mkfifo fifo")
+
+	content := noise(1, 300_000)
+	object, err := os.OpenFile(w.M("object"), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
+	w.check(err)
+	w.check(errorOf(object.WriteString(content)))
+	w.check(object.Close())
+
+	equal(t, "modes", w.onS("echo $(stat -c %a file dir fifo object)"), "664 775 664 444")
+	w.holds(w.S("object"), content)
+	w.agree("")
+}
+
+func TestSignalsDoNotDisturbExclusiveCreates(t *testing.T) {
+	w := newWorkspace(t).attachOver(netfault.Link{RoundTrip: time.Millisecond})
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	thread := unix.Gettid()
+	go func() {
+		for tick := time.Tick(time.Millisecond); t.Context().Err() == nil; <-tick {
+			_ = unix.Tgkill(os.Getpid(), thread, unix.SIGURG) // the Go runtime handles it
+		}
+	}()
+	for i := range 500 {
+		// Not os.OpenFile, which would retry an EINTR.
+		fd, err := unix.Open(w.M(fmt.Sprint(i)), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+		w.check(err)
+		w.check(errorOf(unix.Write(fd, []byte("x"))))
+		w.check(unix.Close(fd))
+	}
+	equal(t, "bytes in the sandbox", w.onS("cat * | wc -c"), "500")
+}
+
+func TestSQLiteWALBetweenTwoProcesses(t *testing.T) {
+	harness.Require(t, "sqlite3")
+	w := mounted(t)
+	w.onM(`
+		sqlite3 db 'pragma journal_mode=wal; create table t(writer, n)'
+		insert() { for n in $(seq 50); do echo "insert into t values($1, $n);"; done | sqlite3 -bail -cmd '.timeout 60000' db; }
+		insert 1 & first=$!
+		insert 2
+		wait $first`)
+	const query = `sqlite3 db 'select count(*), count(distinct writer), sum(n) from t; pragma integrity_check'`
+	equal(t, "on the mount", w.onM(query), "100|2|2550\nok")
+	w.sync()
+	equal(t, "in the sandbox", w.onS(query), "100|2|2550\nok")
+}
+
+func TestTimesPassThrough(t *testing.T) {
+	w := mounted(t)
+	for i, when := range []time.Time{time.Now().Add(time.Minute), time.Unix(0, 0), time.Unix(-86400, 5), time.Unix(1<<32, 999_999_999)} {
+		for from, to := range map[string]string{w.S(fmt.Sprint("s", i)): w.M(fmt.Sprint("s", i)), w.M(fmt.Sprint("m", i)): w.S(fmt.Sprint("m", i))} {
+			harness.WriteFile(t, from, "x")
+			w.check(os.Chtimes(from, when, when))
+			w.sync()
+			info, err := os.Stat(to)
+			w.check(err)
+			equal(t, "mtime of "+to, info.ModTime().UnixNano(), when.UnixNano())
+		}
+	}
+}
+
+func TestTimeAfterCloseIsFinal(t *testing.T) {
+	w := newWorkspace(t).attachOver(netfault.Link{RoundTrip: 10 * time.Millisecond})
+	for i := range 5 {
+		w.check(os.WriteFile(w.M("file"), []byte(noise(i, 100_000*i)), 0o644))
+		var onM, onS unix.Stat_t
+		w.check(unix.Stat(w.M("file"), &onM))
+		w.check(unix.Stat(w.S("file"), &onS))
+		equal(t, "attributes after close", exact(&onM), exact(&onS))
+	}
+}
+
+func TestNamesAreBytes(t *testing.T) {
+	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
+		for _, name := range []string{"\xff\xfe", "a\nb", " ", "-rf", "a\\b", "%2F?#", "\x1b[31m", "e\u0301", "\u00e9", "...", strings.Repeat("n", 253)} {
+			harness.WriteFile(t, w.S("s/"+name+"/"+name), name)
+			harness.WriteFile(t, w.M("m/"+name+"/"+name), name)
+			w.check(os.Symlink(name, w.M("m/"+name+"/"+name+".l")))
+			w.holds(w.S("m/"+name+"/"+name+".l"), name)
+		}
+		w.sync()
+		w.agree("")
+		failsWith(t, "a name of 256 bytes", os.WriteFile(w.M(strings.Repeat("n", 256)), nil, 0o644), unix.ENAMETOOLONG)
+	})
+}
+
+func TestRenameFlags(t *testing.T) {
+	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
+		rename := func(from, to string, flags uint) error {
+			return unix.Renameat2(unix.AT_FDCWD, w.M(from), unix.AT_FDCWD, w.M(to), flags)
+		}
+		w.onM("printf a > a; printf b > b; mkdir d; printf c > d/c")
+		failsWith(t, "no-replace onto a file", rename("a", "b", unix.RENAME_NOREPLACE), unix.EEXIST)
+		failsWith(t, "exchange with nothing", rename("a", "none", unix.RENAME_EXCHANGE), unix.ENOENT)
+		w.check(rename("b", "e", unix.RENAME_NOREPLACE))
+		w.check(rename("a", "d", unix.RENAME_EXCHANGE))
+		equal(t, "contents", w.onS("cat d a/c e"), "acb")
+		w.agree("")
+	})
+}
+
+func TestXattrs(t *testing.T) {
+	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
+		w.onM("touch file; mkdir dir")
+		for _, name := range []string{"file", "dir"} {
+			path := w.M(name)
+			failsWith(t, "get a missing one", errorOf(getXattr(path, testXattr)), unix.ENODATA)
+			failsWith(t, "replace a missing one", unix.Setxattr(path, testXattr, nil, unix.XATTR_REPLACE), unix.ENODATA)
+			w.check(unix.Setxattr(path, testXattr, []byte("a\x00\xff"), unix.XATTR_CREATE))
+			failsWith(t, "create it again", unix.Setxattr(path, testXattr, nil, unix.XATTR_CREATE), unix.EEXIST)
+			failsWith(t, "get into a short buffer", errorOf(unix.Getxattr(path, testXattr, make([]byte, 1))), unix.ERANGE)
+			w.agree("")
+
+			list := make([]byte, 1024)
+			n, err := unix.Listxattr(path, list)
+			w.check(err)
+			equal(t, "listed", strings.Contains(string(list[:n]), testXattr+"\x00"), true)
+
+			w.check(unix.Setxattr(w.S(name), testXattr, []byte("from the sandbox"), 0))
+			w.comeToAgree("")
+			w.check(unix.Removexattr(path, testXattr))
+			failsWith(t, "get a removed one", errorOf(getXattr(w.S(name), testXattr)), unix.ENODATA)
+			w.agree("")
+			w.check(unix.Setxattr(w.S(name), testXattr, nil, 0))
+			w.comeToAgree("")
+		}
+	})
+}
+
+func TestStatfsAndMountFlags(t *testing.T) {
+	w := mounted(t)
+	var onM, onS unix.Statfs_t
+	w.check(unix.Statfs(w.M(""), &onM))
+	w.check(unix.Statfs(w.S(""), &onS))
+	equal(t, "size", onM.Blocks*uint64(onM.Frsize), onS.Blocks*uint64(onS.Frsize))
+	equal(t, "longest name", onM.Namelen, onS.Namelen)
+	equal(t, "nosuid and nodev", onM.Flags&(unix.ST_NOSUID|unix.ST_NODEV), unix.ST_NOSUID|unix.ST_NODEV)
+}
+
+func TestFIFOsAndProgramsWork(t *testing.T) {
+	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
+		equal(t, "through a FIFO", w.onM("mkfifo fifo; echo hello > fifo & cat fifo"), "hello")
+		equal(t, "a program on the mount", w.onM("cp /bin/sh sh; ./sh -c 'echo ran'"), "ran")
+		w.agree("")
+	})
+}
+
+func TestReadOnly(t *testing.T) {
+	w := mounted(t, "--read-only")
+	harness.WriteFile(t, w.S("file"), "old")
+	w.comesToHold(w.M("file"), "old")
+	failsWith(t, "write", os.WriteFile(w.M("file"), nil, 0o644), unix.EROFS)
+	failsWith(t, "mkdir", os.Mkdir(w.M("dir"), 0o755), unix.EROFS)
+	failsWith(t, "remove", os.Remove(w.M("file")), unix.EROFS)
+	harness.WriteFile(t, w.S("file"), "newer")
+	w.comesToHold(w.M("file"), "newer")
+}
+
+func TestAllowOther(t *testing.T) {
+	harness.RequireRoot(t)
+	w := mounted(t, "--allow-other")
+	w.onS("mkdir -m 1777 shared; echo secret > private; chmod 600 private; echo hello > public; touch shared/roots")
+	w.sync()
+	asOther := func(dir, script string) harness.Result {
+		return w.Command("setpriv", "--reuid=1234", "--regid=5678", "--clear-groups", "sh", "-ec", script).In(dir).Run()
+	}
+
+	equal(t, "a public file", asOther(w.M(""), "cat public"), harness.Result{Stdout: "hello\n"})
+	for _, script := range []string{"cat private", "echo x >> public", "touch new", "rm -f shared/roots", "chmod 777 public"} {
+		equal(t, script+" is refused", asOther(w.M(""), script).Code != 0, true)
+	}
+	equal(t, "creating", asOther(w.M("shared"), "echo x > f; mkdir d; ln -s f l; mkfifo p"), harness.Result{})
+	equal(t, "owners", w.onS("cd shared; stat -c %u:%g f d l p | uniq"), "1234:5678")
+	w.agree("")
+
+	private := w.Mount(w.server.URL())
+	equal(t, "without the flag, others are refused", asOther("/", "cat "+private.Dir+"/public").Code != 0, true)
+}
