@@ -112,7 +112,7 @@ func (e *Entry) checkLive() error {
 	case Dead:
 		return e.errDied()
 	case Unmounted:
-		return errorf(ErrNotMounted, "%s is not mounted", e.Dir)
+		return errorf(ErrNotMounted, "%s is no longer mounted; run the same `sandmount mount` again, for %s", e.Dir, e.Source)
 	}
 	return nil
 }

@@ -18,16 +18,16 @@ func completionCommand() *cobra.Command {
   sandmount completion zsh > ~/.zfunc/_sandmount
   sandmount completion fish > ~/.config/fish/completions/sandmount.fish`,
 		ValidArgs: []cobra.Completion{"bash", "zsh", "fish"},
-		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			switch root, out := cmd.Root(), cmd.OutOrStdout(); args[0] {
+			switch root, out := cmd.Root(), cmd.OutOrStdout(); strings.Join(args, " ") {
+			case "bash":
+				return root.GenBashCompletionV2(out, true)
 			case "zsh":
 				return root.GenZshCompletion(out)
 			case "fish":
 				return root.GenFishCompletion(out, true)
-			default:
-				return root.GenBashCompletionV2(out, true)
 			}
+			return usageErrorf("name one shell: bash, zsh or fish")
 		},
 	}
 }

@@ -58,11 +58,16 @@ func (a *app) examine(ctx context.Context, flags *targetFlags) ([]doctor.Finding
 		doctor.Provider(ctx, "daiv", providers["daiv"], used["daiv"] || os.Getenv("SANDMOUNT_DAIV_URL") != "", "SANDMOUNT_DAIV_URL and SANDMOUNT_DAIV_KEY"))
 
 	if flags.named() {
-		_, carrier, err := a.peek(ctx, flags.source())
+		owner, carrier, err := a.peek(ctx, flags.source())
 		if err != nil {
 			return nil, err
 		}
 		defer carrier.Close()
+		if !owner.TornDownAt.IsZero() {
+			return append(findings, doctor.Finding{
+				Check: "sandbox", Verdict: doctor.Skipped, Detail: flags.source().String() + " is stopped", Fix: "to have it checked, ensure it",
+			}), nil
+		}
 		return append(findings, doctor.Sandbox(ctx, flags.source().String(), carrier)...), nil
 	}
 	entries, err := a.mounts(func(e *mount.Entry) bool { return e.State != mount.Unmounted })

@@ -40,7 +40,8 @@ func (v choiceValue) Type() string   { return strings.Join(v.choices, "|") }
 
 func (v choiceValue) Set(s string) error {
 	if !slices.Contains(v.choices, s) {
-		return fmt.Errorf("use %s", strings.Join(v.choices, " or "))
+		last := len(v.choices) - 1
+		return fmt.Errorf("use %s or %s", strings.Join(v.choices[:last], ", "), v.choices[last])
 	}
 	*v.value = s
 	return nil

@@ -135,4 +135,6 @@ func (a *app) printList(out *console, rows []listRow) {
 	}
 }
 
-func ago(t time.Time) string { return strings.ToLower(units.HumanDuration(time.Since(t))) + " ago" }
+func elapsed(t time.Time) string { return strings.ToLower(units.HumanDuration(time.Since(t))) }
+
+func ago(t time.Time) string { return elapsed(t) + " ago" }

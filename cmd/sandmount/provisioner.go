@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -60,7 +61,13 @@ func openStore(ctx context.Context, home string) (closingStore, error) {
 	case url == "":
 		return sqlite.Open(ctx, filepath.Join(home, "store.db"))
 	case strings.HasPrefix(url, "postgres://"), strings.HasPrefix(url, "postgresql://"):
-		return postgres.Open(ctx, url)
+		store, err := postgres.Open(ctx, url)
+		if err != nil {
+			// The driver gives a line for each address that it tried.
+			lines := slices.Compact(strings.Split(err.Error(), "\n\t"))
+			return nil, fmt.Errorf("%s; check SANDMOUNT_STORE", strings.Join(lines, " "))
+		}
+		return store, nil
 	}
 	// The value is not shown: it may hold a password.
 	return nil, fmt.Errorf("SANDMOUNT_STORE is not a postgres:// URL; unset it to use the store in %s", home)

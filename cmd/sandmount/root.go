@@ -77,6 +77,14 @@ machine, and publishes the repository in it with credentials that never enter it
 	addGroup(root, groupAgent, a.fsCommand(), a.mcpCommand(), a.activityCommand())
 
 	addGroup(root, "", a.relayCommand(), completionCommand(), manCommand())
+
+	// Cobra's help answers a word that it does not know with success.
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Example, help.Args = "  sandmount help mount", func(_ *cobra.Command, args []string) error {
+		_, _, err := root.Find(args)
+		return err
+	}
 	return root
 }
 

@@ -52,7 +52,9 @@ func TestMisuseIsOneLineAndStatus2(t *testing.T) {
 		"status -C a --session b":         "session",
 		"serve --root .":                  "--listen",
 		"serve --root . --listen nowhere": "HOST:PORT",
-		"completion csh":                  "csh",
+		"completion csh":                  "bash, zsh or fish",
+		"help muont":                      "mount",
+		"ensure --provider vm":            "local, docker or daiv",
 	} {
 		stdout, stderr, status := runApp(t, append([]string{"--json"}, strings.Fields(line)...)...)
 		if status != exitMisuse || strings.Count(stderr, "\n") != 1 || !strings.Contains(stderr, phrase) || !strings.Contains(stderr, "--help") ||

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"time"
 
@@ -117,7 +118,7 @@ func (c *statusCommand) describeMount(ctx context.Context, t *target) error {
 	e, r := t.entry, &c.result
 	status, err := e.Status(ctx)
 	if err != nil {
-		return adviseOnNoMount(err)
+		return err
 	}
 	r.Mount, r.PID, r.Options, r.Log, r.Socket = e.Dir, e.PID, &e.Options, e.Log(), e.Socket()
 	r.Link, r.Cache, r.Warnings = status.Link, &status.Cache, append(r.Warnings, status.Notices...)
@@ -202,7 +203,11 @@ func (a *app) owner(ctx context.Context, source mount.Source) (provision.Record,
 	if err != nil {
 		return provision.Record{}, err
 	}
-	return core.Owner(ctx, source.Holder)
+	owner, err := core.Owner(ctx, source.Holder)
+	if err == nil && owner.Holder != source.Owner() && !source.Host.IsZero() {
+		err = withCode(string(provision.ErrSettings), fmt.Errorf("%s is not in %s; name the session alone", source.Holder, source.Host))
+	}
+	return owner, err
 }
 
 // peek returns a holder's record and a carrier to its sandbox, and starts nothing.

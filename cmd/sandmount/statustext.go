@@ -87,7 +87,7 @@ func (r *statusResult) printLink(out *console) {
 	state, colour := fmt.Sprintf("up, round trip %.1f ms", link.RoundTripMS), green
 	if link.State != sandboxclient.LinkUp {
 		if state, colour = string(link.State), red; !link.Since.IsZero() {
-			state += " since " + ago(link.Since)
+			state += " for " + elapsed(link.Since)
 		}
 	}
 	if r.Mount != "" {

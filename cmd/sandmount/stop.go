@@ -78,6 +78,11 @@ func (c *endCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if c.target.session != "" && c.target.environment != "" {
+		if _, err := c.owner(ctx, source); err != nil {
+			return err
+		}
+	}
 	mounts, err := c.liveMounts(source.Holder)
 	if err != nil {
 		return err

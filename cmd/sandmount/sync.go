@@ -38,7 +38,7 @@ func (a *app) sync(ctx context.Context, flags *targetFlags) error {
 		return err
 	}
 	if p.entry != nil {
-		return adviseOnNoMount(p.entry.Sync(ctx))
+		return p.entry.Sync(ctx)
 	}
 	t, err := a.openTarget(ctx, flags)
 	if err != nil {

@@ -89,17 +89,12 @@ func (a *app) locate(f *targetFlags) (place, error) {
 		return place{}, err
 	}
 	entry, dir, err := registry.Find(f.dir())
-	if err != nil {
-		return place{}, adviseOnNoMount(err)
+	if errors.Is(err, errNoMount) {
+		return place{}, fmt.Errorf("%w; run this in a mount, or give -C DIR or --session NAME", err)
+	} else if err != nil {
+		return place{}, err
 	}
 	return place{entry.Source, entry, dir}, nil
-}
-
-func adviseOnNoMount(err error) error {
-	if errors.Is(err, errNoMount) {
-		return fmt.Errorf("%w; run this in a mount, or give -C DIR or --session NAME", err)
-	}
-	return err
 }
 
 // A target is a sandbox that a command is connected to.
@@ -137,7 +132,7 @@ func (a *app) openTarget(ctx context.Context, f *targetFlags) (*target, error) {
 func (t *target) connectThroughMount(ctx context.Context) (err error) {
 	t.MountDir, t.mounts = t.entry.Dir, []*mount.Entry{t.entry}
 	if t.carrier, err = t.entry.Carrier(); err != nil {
-		return adviseOnNoMount(err)
+		return err
 	}
 	opts := sandboxclient.Options{IOTimeout: t.entry.Options.IOTimeout, AcceptNewRoot: !t.source.Attached()}
 	if t.Client, err = sandboxclient.Connect(ctx, t.carrier, opts); !errors.Is(err, sandboxclient.ErrUnavailable) {

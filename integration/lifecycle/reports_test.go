@@ -89,5 +89,5 @@ func TestDoctorOnAHealthyMachine(t *testing.T) {
 
 	broken := s.Sandmount("doctor").Env("PATH="+s.Bin, "DOCKER_HOST=unix://"+s.Root+"/no-engine.sock").Run()
 	equal(t, "status with no programs", broken.Code, 1)
-	mentions(t, broken.Stdout, "install the git package", "install the bubblewrap package", "install the fuse3 package", "check DOCKER_HOST")
+	mentions(t, broken.Stdout, "install the git package", "install the bubblewrap package", "install the fuse3 package", "point DOCKER_HOST")
 }

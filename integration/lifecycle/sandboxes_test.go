@@ -30,6 +30,7 @@ func TestRmKeepsUnpublishedWork(t *testing.T) {
 	s.Sandmount("stop", "--session", "a").Output()
 	refused(t, s.Sandmount("rm", "--session", "a", "--json").Run(), 1, "unpublished_work", "1 unpushed commit")
 	mentions(t, s.Sandmount("status", "--session", "a").Output(), "is stopped")
+	mentions(t, s.Sandmount("doctor", "--session", "a").Output(), `session "a" is stopped`)
 	equal(t, "state after looking", s.list()[0].State, "stopped")
 	mentions(t, s.Sandmount("gc").Output(), "0 removed")
 
@@ -64,6 +65,9 @@ func TestEnvironmentsTenantsAndTheList(t *testing.T) {
 	s.Sandmount("stop", "--session", "two").Output()
 	s.Sh(s.repo, `test -e from-two`)
 	refused(t, s.Sandmount("rm", "--environment", "shared", "--json").Run(), 1, "in_use", `"one"`)
+	for _, verb := range []string{"rm", "status", "ensure"} {
+		refused(t, s.Sandmount(verb, "--session", "two", "--environment", "other", "--json").Run(), 1, "settings_conflict", `"other"`)
+	}
 
 	var rows []string
 	for _, r := range s.list() {

@@ -35,6 +35,7 @@ func TestUnmountNamesWhatKeepsTheMountBusy(t *testing.T) {
 	s.awaitExit(mounted.PID)
 	equal(t, "the sandbox goes on", s.list()[0].State, "running")
 	refused(t, s.Sandmount("unmount", s.ws, "--json").Run(), 1, "not_mounted", "is not mounted")
+	refused(t, s.Sandmount("status", "-C", s.ws, "--json").Run(), 1, "not_mounted", "no longer mounted", mounted.Session)
 }
 
 func TestEndingAMountThatIsInUseSettlesItsWrites(t *testing.T) {
@@ -95,7 +96,7 @@ func TestStatusAndUnmountWorkWithTheLinkDown(t *testing.T) {
 			}
 			outage(proxy)
 			s.awaitLink("down", func(l link) bool { return l.State == "down" && l.LastError != "" })
-			mentions(t, s.Sandmount("status", "-C", s.ws).Output(), "down since", "Last error")
+			mentions(t, s.Sandmount("status", "-C", s.ws).Output(), "down for ", "Last error")
 			s.Sandmount("unmount", s.ws).Output()
 			equal(t, "mounted", harness.IsMounted(s.ws), false)
 			s.awaitExit(mounted.PID)

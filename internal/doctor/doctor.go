@@ -2,6 +2,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -33,6 +34,11 @@ func found(check string, verdict Verdict, format string, args ...any) Finding {
 
 func (f Finding) fix(format string, args ...any) Finding {
 	f.Fix = fmt.Sprintf(format, args...)
+	return f
+}
+
+func (f Finding) orFix(fix string) Finding {
+	f.Fix = cmp.Or(f.Fix, fix)
 	return f
 }
 

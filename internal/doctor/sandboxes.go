@@ -35,7 +35,7 @@ func Store(ctx context.Context, open func(context.Context) (*provision.Core, err
 		holders, err = core.List(ctx, provision.ListOptions{})
 	}
 	if err != nil {
-		return found("store", Failed, "%v", err).fix("check SANDMOUNT_HOME, SANDMOUNT_STORE and SANDMOUNT_SECRET"), nil
+		return remedied("store", Failed, err.Error()).orFix("check SANDMOUNT_HOME and SANDMOUNT_STORE"), nil
 	}
 	used := map[string]bool{}
 	for _, h := range holders {
@@ -59,7 +59,7 @@ func Provider(ctx context.Context, name string, p provision.Provider, inUse bool
 		err = p.Prepare(ctx, provision.Spec{Network: provision.NetworkOpen, DriveMode: provision.DriveNone, Progress: func(string) {}})
 	}
 	if err != nil {
-		return found(check, Failed, "%v", err).fix("check %s", variables)
+		return remedied(check, Failed, err.Error()).orFix("check " + variables)
 	}
 	return found(check, OK, "it answers")
 }

@@ -16,7 +16,7 @@ func (c *Core) Stop(ctx context.Context, h Holder, force bool) (tornDown bool, e
 		d := plan(row, IntentEnd, true, nil)
 		switch {
 		case d.reason == noSession:
-			return fail(ErrNotFound, "%s does not exist", h)
+			return fail(ErrNotFound, "%s does not exist; check its name and its tenant", h)
 		case row.unfinished():
 			return c.discard(ctx, row)
 		case d.verdict == verdictTeardown:
@@ -67,7 +67,7 @@ func (c *Core) Remove(ctx context.Context, h Holder, force bool) error {
 			return err
 		}
 		if row == nil {
-			return fail(ErrNotFound, "%s does not exist", h)
+			return fail(ErrNotFound, "%s does not exist; check its name and its tenant", h)
 		}
 		guests, err := c.guestsOf(ctx, h, force)
 		if err != nil {

@@ -15,6 +15,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 	"strings"
 	"time"
@@ -85,7 +86,7 @@ func New(cfg Config) (*Provider, error) {
 	}
 	engine, err := client.New(options...)
 	if err != nil {
-		return nil, fmt.Errorf("container engine %s: %w", cfg.Host, err)
+		return nil, fmt.Errorf("container engine %s: %w; check DOCKER_HOST, and any TLS files", cfg.Host, err)
 	}
 	return &Provider{cfg, engine}, nil
 }
@@ -96,7 +97,10 @@ func (p *Provider) Close() error { return p.engine.Close() }
 // failure labels an error of the engine's.
 func (p *Provider) failure(step string, err error) error {
 	if client.IsErrConnectionFailed(err) {
-		return fmt.Errorf("cannot reach the container engine at %s; start it, or point DOCKER_HOST at one: %w", p.cfg.Host, err)
+		if dial, ok := errors.AsType[*net.OpError](err); ok {
+			err = dial.Err // the client wraps it in advice of its own
+		}
+		return fmt.Errorf("cannot reach the container engine at %s (%w); start it, or point DOCKER_HOST at one", p.cfg.Host, err)
 	}
 	return fmt.Errorf("%s: %w", step, err)
 }

@@ -143,7 +143,7 @@ func (p *Provider) tryBubblewrap() error {
 func (p *Provider) checkReadOnly(path string) error {
 	resolved, err := filepath.EvalSymlinks(path)
 	if err != nil {
-		return fmt.Errorf("cannot show %s read-only: %w", path, err)
+		return fmt.Errorf("cannot show %s read-only (%w); name a path that exists", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	own, _ := filepath.EvalSymlinks(p.cfg.Dir)
 	for _, reserved := range []string{workspacePath, "/proc", own} {
