@@ -33,7 +33,7 @@ type filesystem struct {
 	client *sandboxclient.Client
 	opts   Options
 	local  sandboxclient.Owner
-	server *fuse.Server
+	kernel kernel
 	// life ends when the kernel lets go of the mount.
 	life    context.Context
 	end     context.CancelFunc
@@ -60,6 +60,13 @@ type filesystem struct {
 }
 
 var _ fuse.RawFileSystem = (*filesystem)(nil)
+
+// kernel is the part of go-fuse's server that speaks to the kernel unasked.
+type kernel interface {
+	InodeNotify(node uint64, offset, length int64) fuse.Status
+	EntryNotify(parent uint64, name string) fuse.Status
+	KernelSettings() *fuse.InitIn
+}
 
 type fault struct {
 	cause error

@@ -122,7 +122,7 @@ func (fs *filesystem) Forget(id, count uint64) {
 // OpenDir declines if it may. The kernel then never asks again, and lists a
 // directory from its own cache without a word to this process.
 func (fs *filesystem) OpenDir(_ <-chan struct{}, _ *fuse.OpenIn, _ *fuse.OpenOut) fuse.Status {
-	if !fs.opts.NoCache && fs.server.KernelSettings().Flags64()&fuse.CAP_NO_OPENDIR_SUPPORT != 0 {
+	if !fs.opts.NoCache && fs.kernel.KernelSettings().Flags64()&fuse.CAP_NO_OPENDIR_SUPPORT != 0 {
 		return fuse.ENOSYS
 	}
 	return fuse.OK

@@ -60,19 +60,21 @@ func Mount(ctx context.Context, dir string, client *sandboxclient.Client, opts O
 	if !opts.NoCache {
 		fs.workers.Go(fs.watch)
 	}
-	if fs.server, err = attach(dir, fs, fs.mountOptions()); err != nil {
+	server, err := attach(dir, fs, fs.mountOptions())
+	if err != nil {
 		fs.stop()
 		return nil, err
 	}
+	fs.kernel = server
 	fs.workers.Go(func() { fs.rescans.run(fs.life, fs.rescan) })
 	fs.workers.Go(func() { fs.notices.run(fs.life, fs.notify) })
 	go func() {
 		defer close(m.done)
-		fs.server.Serve()
+		server.Serve()
 		fs.stop()
 	}()
 	teachRootMode(dir)
-	if err = fs.server.WaitMount(); err == nil && !opts.NoCache {
+	if err = server.WaitMount(); err == nil && !opts.NoCache {
 		err = errors.Join(fs.startRelay(), fs.awaitStream(ctx, 1))
 	}
 	if err != nil {

@@ -35,7 +35,7 @@ func (fs *filesystem) notify() {
 func (fs *filesystem) dropAttrs(notice *cache.Notice) bool {
 	known := true
 	for _, node := range notice.Nodes {
-		known = fs.server.InodeNotify(node.ID, -1, 0) != fuse.ENOENT && known
+		known = fs.kernel.InodeNotify(node.ID, -1, 0) != fuse.ENOENT && known
 	}
 	return known
 }
@@ -47,18 +47,18 @@ func (fs *filesystem) deliver(notice *cache.Notice) {
 		offset = 0
 	}
 	for _, node := range notice.Nodes {
-		if fs.server.InodeNotify(node.ID, -1, 0) == fuse.ENOENT {
+		if fs.kernel.InodeNotify(node.ID, -1, 0) == fuse.ENOENT {
 			// The reply that introduces the node may be on its way, with the old attributes.
 			fs.awaitRequestsIn(node.Parent)
 		}
 		for _, name := range notice.Names {
-			fs.server.EntryNotify(node.ID, name)
+			fs.kernel.EntryNotify(node.ID, name)
 		}
 		if notice.IsDir && notice.Pages && len(notice.Names) == 0 {
 			// So may the first page of a listing, which would be cached after the notice.
 			fs.awaitRequestsIn(node.ID)
 		}
-		fs.server.InodeNotify(node.ID, offset, 0)
+		fs.kernel.InodeNotify(node.ID, offset, 0)
 	}
 }
 
@@ -67,7 +67,7 @@ func (fs *filesystem) deliver(notice *cache.Notice) {
 // name must take.
 func (fs *filesystem) awaitRequestsIn(dir uint64) {
 	if dir != 0 {
-		fs.server.EntryNotify(dir, ".")
+		fs.kernel.EntryNotify(dir, ".")
 	}
 }
 
@@ -76,6 +76,6 @@ func (fs *filesystem) awaitRequestsIn(dir uint64) {
 // A notice about attributes alone never blocks.
 func (fs *filesystem) dropAttrsNow(n *cache.Inode) {
 	for _, node := range n.Nodes() {
-		fs.server.InodeNotify(node.ID, -1, 0)
+		fs.kernel.InodeNotify(node.ID, -1, 0)
 	}
 }

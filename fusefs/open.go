@@ -67,7 +67,7 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 	if o.resized {
 		// The fstat that follows must agree with the bytes, and cannot wait for the
 		// notifier. A notice about attributes alone never blocks.
-		fs.server.InodeNotify(in.NodeId, -1, 0)
+		fs.kernel.InodeNotify(in.NodeId, -1, 0)
 	}
 	return fs.status("open", err)
 }
@@ -217,7 +217,7 @@ func (fs *filesystem) newHandle(o *opening, n *cache.Inode) *handle {
 	// It also ignores attributes that a notice overtakes, and would then cut a read
 	// through its pages to the old size.
 	o.resized = n.Paged != n.Version && fs.cache.JustResized(n)
-	if o.resized && h.access == sandboxclient.ReadOnly && fs.server.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0 {
+	if o.resized && h.access == sandboxclient.ReadOnly && fs.kernel.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0 {
 		h.direct = true
 	}
 	switch {
