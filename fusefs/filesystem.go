@@ -53,6 +53,7 @@ type filesystem struct {
 	open       map[*cache.Inode]*openFile
 	// idle holds, oldest first, the files in open that only their pin keeps there.
 	idle []*openFile
+	loans map[sandboxclient.Handle]loan
 	// successors holds, by thread, the file that an open will go on with.
 	successors map[uint32]*successor
 	ownLinks   ownLinks
@@ -82,6 +83,7 @@ func newFilesystem(ctx context.Context, dir string, client *sandboxclient.Client
 		cache:     cache.New(client.Root(), opts.CacheBytes/2),
 		readAhead: semaphore.NewWeighted(max(opts.CacheBytes/7/prefetch.Chunk, 4)),
 		handles:   map[uint64]*handle{}, open: map[*cache.Inode]*openFile{}, successors: map[uint32]*successor{}, ownLinks: ownLinks{},
+		loans: map[sandboxclient.Handle]loan{},
 	}
 	fs.life, fs.end = context.WithCancel(ctx)
 	fs.rescans, fs.notices, fs.relay.stage = newStage(nil), newStage(fs.cache.Work), newStage(nil)
@@ -166,8 +168,11 @@ func (fs *filesystem) perform(ctx context.Context, x exchange) error {
 }
 
 func (fs *filesystem) attempt(ctx context.Context, x exchange) error {
-	var ops []sandboxclient.Op
-	if err := fs.locked(func() (err error) { ops, err = x.ask(); return err }); err != nil {
+	fs.cache.Lock()
+	ops, err := x.ask()
+	defer fs.borrow(handlesOf(ops)...)()
+	fs.cache.Unlock()
+	if err != nil {
 		return err
 	}
 	results, err := fs.client.Do(ctx, ops...)

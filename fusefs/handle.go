@@ -37,6 +37,9 @@ type handle struct {
 	remote sandboxclient.Handle
 	// direct says that the kernel's page cache is not in between.
 	direct, appending bool
+	// flushed says that a descriptor has been closed since the last write. If it
+	// was the only one, no close is left to settle a change or report its failure.
+	flushed bool
 
 	// data is the start of the file, or all of it, as it was at version, and seen
 	// the attributes then.
@@ -57,10 +60,13 @@ type handle struct {
 	tenure sandboxclient.Tenure
 }
 
+// writer returns the latest handle that writes and has not been lost, or nil.
 func (f *openFile) writer() *handle {
 	if f != nil {
-		if i := slices.IndexFunc(f.handles, func(h *handle) bool { return h.remote != 0 }); i >= 0 {
-			return f.handles[i]
+		for _, h := range slices.Backward(f.handles) {
+			if h.remote != 0 && !h.lost {
+				return h
+			}
 		}
 	}
 	return nil
@@ -184,14 +190,6 @@ func (fs *filesystem) unpinIdle() {
 				fs.closeRemote(pin)
 			}
 		}()
-	}
-}
-
-// closeRemote closes a handle on the server, with the next batch. If that fails,
-// the handle ends with the session.
-func (fs *filesystem) closeRemote(remote sandboxclient.Handle) {
-	if remote != 0 {
-		fs.client.Defer(&sandboxclient.Close{File: sandboxclient.File{Handle: remote}}, func(*sandboxclient.Result, error) {})
 	}
 }
 

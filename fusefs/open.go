@@ -123,7 +123,7 @@ func (fs *filesystem) openRemotely(ctx context.Context, o *opening, node *cache.
 			return r.Err
 		},
 	})
-	if errors.Is(err, unix.EINTR) || errors.Is(err, sandboxclient.ErrUnavailable) {
+	if errors.Is(err, unix.EINTR) || outOfReach(err) {
 		// The server may have opened it all the same.
 		o.surplus = remote
 	}

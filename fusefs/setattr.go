@@ -32,20 +32,21 @@ func (fs *filesystem) setAttr(n *cache.Inode, in *fuse.SetAttrIn) error {
 		op.Mode = fs.unprivileged(a)
 	}
 	h := fs.handles[in.Fh]
-	if in.Valid&fuse.FATTR_FH == 0 || h == nil || h.remote == 0 {
+	byHandle := in.Valid&fuse.FATTR_FH != 0 && h != nil && h.remote != 0
+	if !byHandle {
 		h = fs.open[n].writer()
 	}
-	deferrable := h != nil && h.err == nil && !fs.opts.NoCache && fs.boundToWork(n.Shown(), op)
-	fs.cache.Unlock()
-	if deferrable {
+	if h != nil && (byHandle || !h.flushed) && h.err == nil && !fs.opts.NoCache && fs.boundToWork(n.Shown(), op) {
+		defer fs.borrow(h.remote)()
+		fs.cache.Unlock()
 		return fs.deferChange(h, &op.File, op, func(a *sandboxclient.Attr, now int64) { guessAttr(a, op, now) })
 	}
+	fs.cache.Unlock()
+	if byHandle {
+		return fs.performOn(fs.life, h, &op.File, op, nil)
+	}
 	return fs.perform(fs.life, exchange{ask: func() (_ []sandboxclient.Op, err error) {
-		if h != nil && in.Valid&fuse.FATTR_FH != 0 {
-			op.File, err = fs.fileOfHandle(h)
-		} else {
-			op.File, err = fs.fileOf(n)
-		}
+		op.File, err = fs.fileOf(n)
 		return one(op, err)
 	}})
 }

@@ -24,6 +24,8 @@ func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 			end = a.Size + int64(len(op.Data))
 		}
 		a.Size, a.Mtime = max(a.Size, end), now
+		// A mapping is written back after the last close too.
+		h.flushed = h.flushed && in.WriteFlags&fuse.WRITE_CACHE != 0
 	})
 	switch {
 	case err != nil:
@@ -89,7 +91,12 @@ func (fs *filesystem) settleHandle(h *handle) error {
 
 // Flush is sent for each close of a descriptor.
 func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
-	h := fs.handle(in.Fh)
+	fs.cache.Lock()
+	h := fs.handles[in.Fh]
+	if h != nil {
+		h.flushed = true
+	}
+	fs.cache.Unlock()
 	if h == nil {
 		// It is the relay's, on a kernel that knows no FOPEN_NOFLUSH.
 		return fuse.OK
