@@ -54,6 +54,8 @@ type filesystem struct {
 	// idle holds, oldest first, the files in open that only their pin keeps there.
 	idle []*openFile
 	loans map[sandboxclient.Handle]loan
+	// settling holds the waits for files' deferred changes.
+	settling map[*context.CancelFunc]*cache.Inode
 	// successors holds, by thread, the file that an open will go on with.
 	successors map[uint32]*successor
 	ownLinks   ownLinks
@@ -83,7 +85,7 @@ func newFilesystem(ctx context.Context, dir string, client *sandboxclient.Client
 		cache:     cache.New(client.Root(), opts.CacheBytes/2),
 		readAhead: semaphore.NewWeighted(max(opts.CacheBytes/7/prefetch.Chunk, 4)),
 		handles:   map[uint64]*handle{}, open: map[*cache.Inode]*openFile{}, successors: map[uint32]*successor{}, ownLinks: ownLinks{},
-		loans: map[sandboxclient.Handle]loan{},
+		loans: map[sandboxclient.Handle]loan{}, settling: map[*context.CancelFunc]*cache.Inode{},
 	}
 	fs.life, fs.end = context.WithCancel(ctx)
 	fs.rescans, fs.notices, fs.relay.stage = newStage(nil), newStage(fs.cache.Work), newStage(nil)
@@ -191,13 +193,34 @@ func (fs *filesystem) attempt(ctx context.Context, x exchange) error {
 	return x.use(&results[0], n)
 }
 
-// settle waits for n's deferred changes, before a question that could overtake them.
+// settle waits for n's deferred changes, before a question that could overtake
+// them. It ends with the last of them, and so not behind another file's fsync or
+// wait for a lock; or, if they keep coming, with all that is in the queue now.
 func (fs *filesystem) settle(ctx context.Context, n *cache.Inode) error {
 	fs.cache.Lock()
-	pending := n.Pending()
-	fs.cache.Unlock()
-	if !pending {
+	if !n.Pending() {
+		fs.cache.Unlock()
 		return nil
 	}
-	return fs.client.Flush(ctx)
+	unsettled, stop := context.WithCancel(ctx)
+	defer stop()
+	fs.settling[&stop] = n
+	fs.cache.Unlock()
+
+	// It fails only when its context ends.
+	_ = fs.client.Flush(unsettled)
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	delete(fs.settling, &stop)
+	return context.Cause(ctx)
+}
+
+// endChange notes that a deferred change has been answered, or has failed.
+func (fs *filesystem) endChange(n *cache.Inode) {
+	fs.cache.EndChange(n)
+	for stop, awaited := range fs.settling {
+		if awaited == n && !n.Pending() {
+			(*stop)()
+		}
+	}
 }

@@ -63,7 +63,7 @@ func (fs *filesystem) deferChange(h *handle, file *sandboxclient.File, op sandbo
 		if r != nil {
 			fs.cache.LearnResult(r)
 		}
-		if fs.cache.EndChange(n); err == nil {
+		if fs.endChange(n); err == nil {
 			return
 		}
 		if h.err == nil {
