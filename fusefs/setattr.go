@@ -43,12 +43,16 @@ func (fs *filesystem) setAttr(n *cache.Inode, in *fuse.SetAttrIn) error {
 	}
 	fs.cache.Unlock()
 	if byHandle {
-		return fs.performOn(fs.life, h, &op.File, op, nil)
+		return fs.awaitChange(h, &op.File, op, nil)
 	}
-	return fs.perform(fs.life, exchange{ask: func() (_ []sandboxclient.Op, err error) {
+	err := fs.perform(fs.life, exchange{ask: func() (_ []sandboxclient.Op, err error) {
 		op.File, err = fs.fileOf(n)
 		return one(op, err)
 	}})
+	if err != nil {
+		return err
+	}
+	return fs.settle(fs.life, n)
 }
 
 func (fs *filesystem) attrChanges(in *fuse.SetAttrIn) *sandboxclient.SetAttr {

@@ -46,11 +46,12 @@ func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 // write, and by its fsync and close.
 func (fs *filesystem) deferChange(h *handle, file *sandboxclient.File, op sandboxclient.Op, guess func(a *sandboxclient.Attr, now int64)) error {
 	n, now := h.inode, time.Now().Add(fs.client.Info().ClockSkew).UnixNano()
-	err := fs.locked(func() (err error) {
+	err := fs.locked(func() error {
 		if *file, _ = fs.fileOfHandle(h); h.err == nil {
-			a := fs.cache.BeginChange(n)
-			a.Ctime = now
-			guess(a, now)
+			fs.cache.BeginChange(n, func(a *sandboxclient.Attr) {
+				a.Ctime = now
+				guess(a, now)
+			})
 		}
 		return h.err
 	})
@@ -74,6 +75,16 @@ func (fs *filesystem) deferChange(h *handle, file *sandboxclient.File, op sandbo
 		fs.cache.Doubt(n)
 	})
 	return nil
+}
+
+// awaitChange makes a change to an open file that is not deferred. Its answer can
+// overtake those of earlier writes, whose guess would then hide it, so it waits
+// for them too.
+func (fs *filesystem) awaitChange(h *handle, file *sandboxclient.File, op sandboxclient.Op, use func(*sandboxclient.Result)) error {
+	if err := fs.performOn(fs.life, h, file, op, use); err != nil {
+		return err
+	}
+	return fs.settle(fs.life, h.inode)
 }
 
 // settleHandle waits for the deferred changes to h's file, and returns the failure of any of h's.
@@ -125,7 +136,7 @@ func (fs *filesystem) fsync(h *handle, dataOnly bool) error {
 func (fs *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 	op := &sandboxclient.Allocate{Offset: int64(in.Offset), Size: int64(in.Length), Mode: in.Mode}
 	h := fs.handle(in.Fh)
-	return fs.status("fallocate", fs.performOn(fs.life, h, &op.File, op, func(*sandboxclient.Result) { fs.cache.Doubt(h.inode) }))
+	return fs.status("fallocate", fs.awaitChange(h, &op.File, op, func(*sandboxclient.Result) { fs.cache.Doubt(h.inode) }))
 }
 
 func (fs *filesystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) (copied uint32, _ fuse.Status) {
@@ -138,7 +149,7 @@ func (fs *filesystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn)
 		return err
 	})
 	if err == nil {
-		err = fs.performOn(fs.life, to, &op.File, op, func(r *sandboxclient.Result) {
+		err = fs.awaitChange(to, &op.File, op, func(r *sandboxclient.Result) {
 			copied = uint32(r.Size)
 			fs.cache.Doubt(to.inode)
 		})

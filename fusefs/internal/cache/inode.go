@@ -44,6 +44,8 @@ type extra struct {
 	// what the attributes should be after them.
 	pending int
 	guess   sandboxclient.Attr
+	// setsAccess says that one of them changes the mode or the owner.
+	setsAccess bool
 }
 
 func (n *Inode) more() *extra {
@@ -78,11 +80,23 @@ func (c *Cache) Learn(attr *sandboxclient.Attr, stamp uint64) *Inode {
 	if old.Ctime != attr.Ctime || old.Mtime != attr.Mtime || old.Size != attr.Size {
 		c.outdateContent(n, stamp)
 	}
+	if n.Pending() {
+		old = n.extra.guess
+		n.extra.follow(attr)
+	}
 	// Reading moves the access time, and is no reason to trouble the kernel.
-	if old.Atime = attr.Atime; old != *attr && !n.Pending() {
+	if old.Atime = n.Shown().Atime; old != *n.Shown() {
 		c.notice(n)
 	}
 	return n
+}
+
+// follow takes into the guess what the deferred changes have no part in. A long
+// copy always has some on their way.
+func (x *extra) follow(attr *sandboxclient.Attr) {
+	if x.guess.Nlink = attr.Nlink; !x.setsAccess {
+		x.guess.Mode, x.guess.UID, x.guess.GID = attr.Mode, attr.UID, attr.GID
+	}
 }
 
 // outdateContent drops all that is known of a file's bytes and xattrs.
@@ -143,9 +157,9 @@ func (n *Inode) Shown() *sandboxclient.Attr {
 // Pending reports whether deferred changes to n are on their way.
 func (n *Inode) Pending() bool { return n.extra != nil && n.extra.pending > 0 }
 
-// BeginChange notes a deferred change, and returns the attributes to adjust for
-// it. EndChange must follow.
-func (c *Cache) BeginChange(n *Inode) *sandboxclient.Attr {
+// BeginChange notes a deferred change, which adjust makes to the attributes.
+// EndChange must follow.
+func (c *Cache) BeginChange(n *Inode, adjust func(*sandboxclient.Attr)) {
 	c.dropContent(n)
 	n.Version++
 	c.changes++
@@ -153,7 +167,9 @@ func (c *Cache) BeginChange(n *Inode) *sandboxclient.Attr {
 	if x.pending++; x.pending == 1 {
 		x.guess = n.Attr
 	}
-	return &x.guess
+	old := x.guess
+	adjust(&x.guess)
+	x.setsAccess = x.setsAccess || old.Mode != x.guess.Mode || old.UID != x.guess.UID || old.GID != x.guess.GID
 }
 
 // EndChange notes that a deferred change has been answered, or has failed.
