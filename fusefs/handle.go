@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -27,6 +28,10 @@ type openFile struct {
 	locks   map[lockKey]*heldLocks
 	// releases counts the handles whose end has ended locks.
 	releases int
+
+	// unlocking is held from the decision to unlock until the answer, so that no
+	// lock is asked for in between. It is taken before the cache's lock.
+	unlocking sync.Mutex
 }
 
 // handle is an open file description of the kernel's.
@@ -217,7 +222,7 @@ func (fs *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	}
 	if locked {
 		// Nobody is left to hear of a failure, and the locks end with the tenure.
-		fs.status("release", fs.unlockAll(h, func(_ lockKey, held *heldLocks) bool { return held.via[h] }))
+		fs.status("release", fs.releaseLocks(h))
 	}
 
 	fs.cache.Lock()

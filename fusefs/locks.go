@@ -25,7 +25,12 @@ type lockKey struct {
 // a lost tenure concerns.
 type heldLocks struct {
 	ranges []sandboxclient.Range
+	// via holds the handles through which locks were asked for, and latest the one
+	// that got the last. That is nil if the server has nothing of the owner's.
 	via    map[*handle]bool
+	latest *handle
+	// asking counts the requests that have no answer yet. Any may have been granted.
+	asking int
 }
 
 var everything = sandboxclient.Range{Type: sandboxclient.Unlocked, End: math.MaxInt64}
@@ -110,35 +115,45 @@ func (fs *filesystem) setLock(h *handle, in *fuse.LkIn, wait time.Duration) erro
 		if err := fs.writeBack(h, key); err != nil {
 			return err
 		}
-		return fs.unlock(h, key, r)
+		return fs.unlock(h, key, r, nil)
 	}
+	held := fs.beginAsking(h, key)
 	op := &sandboxclient.Lock{Owner: key.owner, Flock: key.flock, Range: r, Wait: wait}
 	var through uint64
 	err := fs.performOn(fs.life, h, &op.File, op, func(granted *sandboxclient.Result) {
-		held := h.locks[key]
-		if held == nil {
-			if held = (&heldLocks{via: map[*handle]bool{}}); h.locks == nil {
-				h.locks = map[lockKey]*heldLocks{}
-			}
-			h.locks[key] = held
-		}
-		held.ranges, held.via[h], h.tenure, through = held.with(r), true, granted.Tenure, granted.Through
+		held.ranges, held.latest, h.tenure, through = held.with(r), h, granted.Tenure, granted.Through
 	})
+	fs.cache.Lock()
 	if errors.Is(err, sandboxclient.ErrUnanswered) {
 		// It may have been granted. The handle fails, and its release unlocks.
-		fs.cache.Lock()
-		if h.fail(err); h.locks[key] == nil {
-			if h.locks == nil {
-				h.locks = map[lockKey]*heldLocks{}
-			}
-			h.locks[key] = &heldLocks{via: map[*handle]bool{h: true}}
-		}
-		fs.cache.Unlock()
+		h.fail(err)
+		held.latest = h
 	}
+	if held.asking--; held.asking == 0 && held.latest == nil {
+		delete(h.locks, key)
+	}
+	fs.cache.Unlock()
 	if err != nil {
 		return err
 	}
 	return fs.show(fs.life, through)
+}
+
+func (fs *filesystem) beginAsking(h *handle, key lockKey) *heldLocks {
+	h.unlocking.Lock()
+	defer h.unlocking.Unlock()
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	held := h.locks[key]
+	if held == nil {
+		if held = (&heldLocks{via: map[*handle]bool{}}); h.locks == nil {
+			h.locks = map[lockKey]*heldLocks{}
+		}
+		h.locks[key] = held
+	}
+	held.asking++
+	held.via[h] = true
+	return held
 }
 
 // writeBack sends what has been stored through mmap under an exclusive lock.
@@ -156,45 +171,80 @@ func (fs *filesystem) writeBack(h *handle, key lockKey) error {
 	return fs.notices.finish(fs.life)
 }
 
-// unlock works on a handle that has failed, too.
-func (fs *filesystem) unlock(h *handle, key lockKey, r sandboxclient.Range) error {
+// unlock works on a handle that has failed, too. It does nothing if due, which
+// may be nil, says so under the cache's lock.
+func (fs *filesystem) unlock(h *handle, key lockKey, r sandboxclient.Range, due func(*heldLocks) bool) error {
+	if fs.locksOf(h, key) == nil {
+		// Most closes end here, and need not wait for another owner's unlock.
+		return nil
+	}
+	h.unlocking.Lock()
+	defer h.unlocking.Unlock()
 	fs.cache.Lock()
 	held := h.locks[key]
-	if held == nil {
+	if held == nil || (due != nil && !due(held)) {
 		fs.cache.Unlock()
 		return nil
 	}
 	op := &sandboxclient.Lock{Owner: key.owner, Flock: key.flock, Range: r}
 	var failure error
 	op.File, failure = fs.fileOfHandle(h)
-	op.Tenure = 0
-	if held.ranges = held.with(r); len(held.ranges) == 0 {
+	op.Tenure, held.ranges = 0, held.with(r)
+	last := len(held.ranges) == 0 && held.asking == 0
+	if last {
 		// The server can then close the owner's descriptor.
 		op.Range = everything
 		fs.forgetLocks(h.openFile, key)
 	}
 	fs.cache.Unlock()
 	results, err := fs.client.Do(fs.life, op)
-	if err != nil {
-		go fs.unlockLater(op)
-		return err
+	if err == nil {
+		return errors.Join(failure, results[0].Failure())
 	}
-	return errors.Join(failure, results[0].Failure())
+	if last {
+		fs.unlockLater(h, key, op)
+	}
+	return err
 }
 
-// unlockLater repeats an unlock that did not get through. If the tenure outlasts
-// the outage, nothing else would end the lock.
-func (fs *filesystem) unlockLater(op *sandboxclient.Lock) {
-	for tenure := fs.client.Tenure(); tenure == fs.client.Tenure(); {
-		select {
-		case <-time.After(lockSlice):
-		case <-fs.life.Done():
-			return
+func (fs *filesystem) locksOf(h *handle, key lockKey) *heldLocks {
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	return h.locks[key]
+}
+
+// unlockLater repeats an owner's last unlock, which did not get through. If the
+// tenure outlasts the outage, nothing else would end the lock.
+func (fs *filesystem) unlockLater(h *handle, key lockKey, op *sandboxclient.Lock) {
+	fs.cache.Lock()
+	h.users++
+	giveBack, tenure := fs.borrow(op.Handle), fs.client.Tenure()
+	fs.cache.Unlock()
+	go func() {
+		defer fs.leave(h.openFile)
+		defer giveBack()
+		for fs.life.Err() == nil && tenure == fs.client.Tenure() && !fs.unlockAgain(h, key, op) {
+			time.Sleep(lockSlice)
 		}
-		if _, err := fs.client.Do(fs.life, op); err == nil {
-			return
-		}
+	}()
+}
+
+// unlockAgain reports whether the matter is closed.
+func (fs *filesystem) unlockAgain(h *handle, key lockKey, op *sandboxclient.Lock) bool {
+	h.unlocking.Lock()
+	defer h.unlocking.Unlock()
+	fs.cache.Lock()
+	held := h.locks[key]
+	if held != nil && held.latest == nil {
+		held.latest = h
 	}
+	fs.cache.Unlock()
+	if held != nil {
+		// The owner is locking anew, and its next last unlock will end it all.
+		return true
+	}
+	_, err := fs.client.Do(fs.life, op)
+	return !outOfReach(err)
 }
 
 func (fs *filesystem) forgetLocks(f *openFile, key lockKey) {
@@ -214,18 +264,23 @@ func (fs *filesystem) forgetLocks(f *openFile, key lockKey) {
 	}
 }
 
-// unlockAll ends the locks on h's file of the owners that match.
-func (fs *filesystem) unlockAll(h *handle, match func(lockKey, *heldLocks) bool) (err error) {
+// releaseLocks ends the locks that were taken through a handle that the kernel
+// has let go of. That can be long after their owner closed it. An owner that has
+// locked through another handle since keeps all until it closes that one.
+func (fs *filesystem) releaseLocks(h *handle) (err error) {
 	var keys []lockKey
 	fs.cache.Lock()
 	for key, held := range h.locks {
-		if match(key, held) {
+		if held.via[h] {
 			keys = append(keys, key)
 		}
 	}
 	fs.cache.Unlock()
 	for _, key := range keys {
-		err = errors.Join(err, fs.unlock(h, key, everything))
+		err = errors.Join(err, fs.unlock(h, key, everything, func(held *heldLocks) bool {
+			delete(held.via, h)
+			return len(held.via) == 0 || (held.latest == h && held.asking == 0)
+		}))
 	}
 	return err
 }

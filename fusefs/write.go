@@ -113,7 +113,7 @@ func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
 		return fuse.OK
 	}
 	// Closing any descriptor of a file ends the process's fcntl locks on it.
-	unlockErr := fs.unlockAll(h, func(key lockKey, _ *heldLocks) bool { return key == lockKey{owner: in.LockOwner} })
+	unlockErr := fs.unlock(h, lockKey{owner: in.LockOwner}, everything, nil)
 	if err := fs.settleHandle(h); err != nil {
 		return fs.status("close", err)
 	}
