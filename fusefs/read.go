@@ -16,6 +16,11 @@ func (fs *filesystem) Read(cancel <-chan struct{}, in *fuse.ReadIn, buf []byte) 
 	buf, offset := buf[:in.Size], int64(in.Offset)
 	fs.cache.Lock()
 	h := fs.handles[in.Fh]
+	if h == nil {
+		// A security module may read what the relay opens.
+		fs.cache.Unlock()
+		return nil, fuse.EBADF
+	}
 	h.notePages()
 	data, held := fs.heldBytes(h, offset, len(buf))
 	err := fs.failure(h)
@@ -51,10 +56,7 @@ func section(data []byte, offset int64, size int) []byte {
 }
 
 func (fs *filesystem) read(ctx context.Context, h *handle, buf []byte, offset int64) (data []byte, err error) {
-	if err := fs.settle(ctx, h.inode); err != nil {
-		return nil, err
-	}
-	if err = fs.pin(ctx, h); err == nil {
+	if err = fs.reach(ctx, h); err == nil {
 		if data, ok := fs.readAheadOf(h, buf, offset); ok {
 			return data, nil
 		}
@@ -63,12 +65,18 @@ func (fs *filesystem) read(ctx context.Context, h *handle, buf []byte, offset in
 	}
 	fs.cache.Lock()
 	defer fs.cache.Unlock()
-	if a := &h.inode.Attr; errors.Is(err, sandboxclient.ErrStale) && h.whole() && a.Size == h.seen.size && a.Mtime == h.seen.mtime {
-		// The file is gone, and was not seen to change before it went.
+	if h.outlives(err) {
 		h.version = h.inode.Version
 		return section(h.data, offset, len(buf)), nil
 	}
 	return data, err
+}
+
+// outlives reports whether err says that the file is gone, while h holds all its
+// bytes and it was not seen to change before it went.
+func (h *handle) outlives(err error) bool {
+	a := &h.inode.Attr
+	return errors.Is(err, sandboxclient.ErrStale) && h.whole() && a.Size == h.seen.size && a.Mtime == h.seen.mtime
 }
 
 // performOn performs one operation on an open file, and fills in its File.
@@ -90,8 +98,12 @@ func (fs *filesystem) performOn(ctx context.Context, h *handle, file *sandboxcli
 	})
 }
 
-// pin has the server open the file of a handle that has so far done without.
-func (fs *filesystem) pin(ctx context.Context, h *handle) error {
+// reach readies h for a question to the server: it settles the file, and has the
+// server open it if h has so far done without.
+func (fs *filesystem) reach(ctx context.Context, h *handle) error {
+	if err := fs.settle(ctx, h.inode); err != nil {
+		return err
+	}
 	fs.cache.Lock()
 	pinned := h.remote != 0 || h.pin != 0
 	fs.cache.Unlock()
@@ -124,28 +136,35 @@ func (fs *filesystem) readAheadOf(h *handle, buf []byte, offset int64) (data []b
 }
 
 func (fs *filesystem) Lseek(cancel <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
-	h := fs.handle(in.Fh)
 	op := &sandboxclient.Seek{Offset: int64(in.Offset), Hole: in.Whence == unix.SEEK_HOLE}
+	if op.Offset < 0 {
+		return fuse.Status(unix.ENXIO)
+	}
 	fs.cache.Lock()
+	h := fs.handles[in.Fh]
 	a := h.inode.Attr
 	// grep and cp ask this of every file, and most are small and have no holes.
 	dense := fs.cache.Fresh(h.inode) && !h.inode.Pending() && a.Size <= prefetch.SmallFile && a.Blocks*512 >= a.Size
 	fs.cache.Unlock()
-	switch {
-	case op.Offset < 0 || (dense && op.Offset >= a.Size):
+	if !dense {
+		ctx, done := fs.untilKilled(cancel, &in.Caller)
+		defer done()
+		err := fs.reach(ctx, h)
+		if err == nil {
+			err = fs.performOn(ctx, h, &op.File, op, func(r *sandboxclient.Result) { out.Offset = uint64(r.Offset) })
+		}
+		fs.cache.Lock()
+		dense, a.Size = h.outlives(err), h.seen.size
+		fs.cache.Unlock()
+		if !dense {
+			return fs.status("lseek", err)
+		}
+	}
+	if op.Offset >= a.Size {
 		return fuse.Status(unix.ENXIO)
-	case dense && op.Hole:
+	}
+	if out.Offset = in.Offset; op.Hole {
 		out.Offset = uint64(a.Size)
-		return fuse.OK
-	case dense:
-		out.Offset = in.Offset
-		return fuse.OK
 	}
-	ctx, done := fs.untilKilled(cancel, &in.Caller)
-	defer done()
-	err := errors.Join(fs.settle(ctx, h.inode), fs.pin(ctx, h))
-	if err == nil {
-		err = fs.performOn(ctx, h, &op.File, op, func(r *sandboxclient.Result) { out.Offset = uint64(r.Offset) })
-	}
-	return fs.status("lseek", err)
+	return fuse.OK
 }

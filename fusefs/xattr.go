@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -14,8 +15,7 @@ func (fs *filesystem) xattrs(cancel <-chan struct{}, in *fuse.InHeader) ([]sandb
 	fs.cache.Lock()
 	n := fs.cache.Node(in.NodeId).Inode
 	xattrs, known := fs.cache.Xattrs(n)
-	// A file that has just lost its name must not look stale to ls.
-	known = known || (!n.Attr.HasXattrs && n.Name() == nil && in.NodeId != cache.RootNode && fs.open[n] == nil)
+	hadAny := n.Attr.HasXattrs
 	fs.cache.Unlock()
 	if known {
 		return xattrs, nil
@@ -34,6 +34,10 @@ func (fs *filesystem) xattrs(cancel <-chan struct{}, in *fuse.InHeader) ([]sandb
 			return r.Failure()
 		},
 	})
+	if !hadAny && (errors.Is(err, sandboxclient.ErrStale) || errors.Is(err, unix.ENOENT)) {
+		// A file that has just lost its name must not look stale to ls or cp.
+		return nil, nil
+	}
 	return xattrs, err
 }
 
