@@ -205,7 +205,7 @@ func (fs *filesystem) actOutRename(from *cache.Node, name string, to *cache.Node
 			return unix.EPERM
 		}
 		node := c.inode.NodeAt(from, name)
-		if c.inode.Attr.IsDir() && c.inode.Name() != nil && from.Depth() != to.Depth() {
+		if c.inode.Attr.IsDir() && !c.inode.IsGhost() && from.Depth() != to.Depth() {
 			return unix.EPERM
 		}
 		node.Move(to, newName)

@@ -107,7 +107,7 @@ func (fs *filesystem) make(in *fuse.InHeader, op *sandboxclient.Make, out *fuse.
 		done: func(_ *sandboxclient.Result, n *cache.Inode) *cache.Inode {
 			fs.ownLinks.set(pathOf(parent, op.Name), op.Target)
 			fs.giveNew(parent, op.Name, n, out)
-			fs.cache.Node(out.NodeId).Excused = op.Target != ""
+			fs.cache.Node(out.NodeId).Made = op.Target
 			return n
 		},
 	})
@@ -185,6 +185,11 @@ func (fs *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName
 	err := fs.changeName(nameChange{
 		parent: to, name: newName,
 		ask: func(newDir sandboxclient.File) ([]sandboxclient.Op, error) {
+			exchange := in.Flags&unix.RENAME_EXCHANGE != 0
+			if from.Depth() != to.Depth() && (fs.lostTrack(from, name) || (exchange && fs.lostTrack(to, newName))) {
+				// A link would be judged at its old depth. The kernel looks again, and retries.
+				return nil, unix.ESTALE
+			}
 			dir, err := fs.fileOf(from.Inode)
 			return one(&sandboxclient.Rename{File: dir, Name: name, NewDir: newDir, NewName: newName, Flags: in.Flags}, err)
 		},
@@ -209,6 +214,11 @@ func (fs *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName
 		fs.cache.Abandon(source)
 	}
 	return fs.status("rename", err)
+}
+
+// lostTrack reports whether the cache cannot tell which node the kernel has for a name.
+func (fs *filesystem) lostTrack(parent *cache.Node, name string) bool {
+	return fs.cache.Entry(parent.Inode, name).Told().NodeAt(parent, name) == nil
 }
 
 func (fs *filesystem) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandmount/sandmount/fusefs/internal/cache"
 )
@@ -73,16 +74,21 @@ func (fs *filesystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fu
 	// A link's text never changes, so there is nothing to ask.
 	node := fs.cache.Node(in.NodeId)
 	target := node.Inode.Attr.Target
+	// Records of different ages can form a circle, which is no real depth.
+	depth := node.Depth() % cache.MaxDepth
 	switch {
 	case fs.opts.RawSymlinks:
-		return []byte(target), fuse.OK
-	case judge(node.Depth()-1, target) != LinkRefused:
-		return []byte(fs.rewrite(target)), fuse.OK
-	case fs.ownLinks[pathOf(node.Parent, node.Name)] == target, node.Excused && node.Inode.Name() == nil:
-		// The latter has been removed since the caller found it.
-		return []byte(target), fuse.OK
+	case judge(depth-1, target) != LinkRefused:
+		if target = fs.rewrite(target); len(target) >= unix.PathMax {
+			return nil, fuse.Status(unix.ENAMETOOLONG)
+		}
+	case fs.ownLinks[pathOf(node.Parent, node.Name)] == target:
+	case node.Made == target && node.Inode.Name() == nil:
+		// It has been removed since the caller found it.
+	default:
+		return nil, fuse.EACCES
 	}
-	return nil, fuse.EACCES
+	return []byte(target), fuse.OK
 }
 
 // ownLinks holds, by path, the targets of the links that were made through this

@@ -19,8 +19,8 @@ type Node struct {
 	Parent  *Node
 	Name    string
 	lookups uint64
-	// Excused says that it is a link that the mount made at this place.
-	Excused bool
+	// Made is the target with which the mount made it, as a link at this place.
+	Made string
 	// Dead says that the kernel takes it for a removed directory, for good.
 	Dead bool
 }
@@ -117,6 +117,9 @@ func Ghost(attr sandboxclient.Attr) *Inode {
 	}
 	return n
 }
+
+// IsGhost reports whether n came from Ghost.
+func (n *Inode) IsGhost() bool { return n.Version == 0 }
 
 // Forget drops some of the kernel's references to a node.
 func (c *Cache) Forget(id, count uint64) {
