@@ -28,7 +28,9 @@ func (fs *filesystem) setAttr(n *cache.Inode, in *fuse.SetAttrIn) error {
 	}
 	op := fs.attrChanges(in)
 	fs.cache.Lock()
-	if a := n.Shown(); in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && op.Size != nil && op.Mode == nil {
+	// Before fallocate and copy_file_range, the kernel's only hint is a request that sets nothing.
+	truncates, empty := in.Valid&fuse.FATTR_KILL_SUIDGID != 0 && op.Size != nil, *op == sandboxclient.SetAttr{}
+	if a := n.Shown(); (truncates || empty) && op.Mode == nil && !a.IsDir() {
 		op.Mode = fs.unprivileged(a)
 	}
 	h := fs.handles[in.Fh]
