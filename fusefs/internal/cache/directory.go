@@ -265,7 +265,9 @@ type Claim struct {
 func (c *Cache) Release(claim Claim, believed *Inode) {
 	e := claim.Entry
 	e.busy--
-	e.told, e.cached = believed, true
+	// With no stream, the kernel has never been allowed to remember a name. Dropping
+	// one all the same would take it from a process whose working directory it is.
+	e.told, e.cached = believed, c.floor != 0
 	if e.Inode != believed || !c.EntryFresh(e) || len(e.Dir.nodes) > 1 {
 		c.outdateEntry(e)
 	}
