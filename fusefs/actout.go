@@ -11,21 +11,33 @@ import (
 // actOutEvents makes the relay's system calls. An event whose call fails, as when
 // its directory has gone since, is dropped.
 func (fs *filesystem) actOutEvents() {
-	r := &fs.relay
+	// Other users' watches cannot be seen.
+	maySkip := !fs.opts.AllowOther
 	for fs.life.Err() == nil {
-		fs.cache.Lock()
-		if len(r.queue) == 0 {
-			r.queue, r.script = nil, nil
-			fs.cache.Unlock()
+		event, waiting := fs.nextEvent()
+		if event == nil {
 			return
 		}
-		event := r.queue[0]
-		r.queue = r.queue[1:]
-		fs.cache.Unlock()
-		r.acting.Lock()
-		fs.actOut(&event)
-		r.acting.Unlock()
+		fs.actOut(event)
+		if maySkip && waiting >= backlog {
+			maySkip = fs.skipUnwatched(waiting)
+		}
 	}
+}
+
+// nextEvent returns an event or nil, and how many wait behind it.
+func (fs *filesystem) nextEvent() (event *cache.Event, waiting int) {
+	r := &fs.relay
+	r.gate.Lock()
+	defer r.gate.Unlock()
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	if len(r.queue) == 0 {
+		r.queue = nil
+		return nil, 0
+	}
+	event, r.queue = &r.queue[0], r.queue[1:]
+	return event, len(r.queue)
 }
 
 // openDir opens a directory through the mount. No link may lead the relay's calls

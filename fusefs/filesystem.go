@@ -88,6 +88,7 @@ func newFilesystem(ctx context.Context, dir string, client *sandboxclient.Client
 		loans: map[sandboxclient.Handle]loan{}, settling: map[*context.CancelFunc]*cache.Inode{},
 	}
 	fs.life, fs.end = context.WithCancel(ctx)
+	fs.relay.errands, fs.relay.halt = context.WithCancelCause(fs.life)
 	fs.rescans, fs.notices, fs.relay.stage = newStage(nil), newStage(fs.cache.Work), newStage(nil)
 	fs.prefetch = prefetch.New(fs.life, client, fs.cache, &fs.workers)
 	return fs

@@ -17,7 +17,13 @@ import (
 // handled, and programs do not expect it. So the context ends only if the caller
 // is being killed, which lets Ctrl-C work while the link is down.
 func (fs *filesystem) untilKilled(interrupted <-chan struct{}, caller *fuse.Caller) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(fs.life)
+	parent := fs.life
+	if fs.relay.is(caller) {
+		fs.cache.Lock()
+		parent = fs.relay.errands
+		fs.cache.Unlock()
+	}
+	ctx, cancel := context.WithCancelCause(parent)
 	const patience = 200 * time.Millisecond
 	thread := caller.Pid
 	timer := time.AfterFunc(patience, func() {

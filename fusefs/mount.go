@@ -128,7 +128,7 @@ func (m *FS) Unmount(ctx context.Context) error {
 		// A file that could not be settled is open, which the kernel is about to report.
 		_ = m.Flush(ctx)
 	}
-	defer m.fs.relay.pause()()
+	defer m.fs.pauseRelay()()
 	// The kernel releases a closed file a moment after close has returned.
 	err := detach(m.fs.dir, false)
 	for wait := time.Millisecond; errors.Is(err, errBusy) && wait < 200*time.Millisecond; wait *= 2 {

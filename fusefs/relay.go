@@ -1,6 +1,7 @@
 package fusefs
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -25,13 +26,16 @@ type relay struct {
 	thread atomic.Uint32
 	// device is the mount's, to be sure that a call lands on it.
 	device uint64
-	// acting is held while the thread has descriptors on the mount.
-	acting sync.Mutex
+	// gate must be passed to start on an event.
+	gate sync.Mutex
 
 	// The cache's lock guards the rest.
 	queue []cache.Event
 	// script says what the thread's lookups are to find.
 	script []*cue
+	// errands is the context of the thread's calls, which halt ends.
+	errands context.Context
+	halt    context.CancelCauseFunc
 }
 
 // cue is a name, and what the relay is to find there.
@@ -43,12 +47,8 @@ type cue struct {
 	served bool
 }
 
-const (
-	// maxQueued is as many events as inotify itself would queue by default.
-	maxQueued = 16384
-	// A backlog this long is worth a look at whether anybody is watching.
-	backlog = 64
-)
+// A backlog this long is worth a look at whether anybody is watching.
+const backlog = 64
 
 func (r *relay) is(caller *fuse.Caller) bool { return caller.Pid != 0 && caller.Pid == r.thread.Load() }
 
@@ -73,13 +73,20 @@ func (r *relay) lookup(caller *fuse.Caller, dir *cache.Inode, name string) (n *c
 	return c.inode, true
 }
 
-// pause keeps the relay from making the mount busy, until resume is called. A
-// relay that waits for the link is not waited for.
-func (r *relay) pause() (resume func()) {
-	if r.acting.TryLock() {
-		return r.acting.Unlock
+// pauseRelay keeps the relay from making the mount busy, until resume is called.
+// An event that waits for the link is dropped.
+func (fs *filesystem) pauseRelay() (resume func()) {
+	r := &fs.relay
+	r.gate.Lock()
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	r.halt(unix.EINTR)
+	return func() {
+		defer r.gate.Unlock()
+		fs.cache.Lock()
+		defer fs.cache.Unlock()
+		r.errands, r.halt = context.WithCancelCause(fs.life)
 	}
-	return func() {}
 }
 
 func (fs *filesystem) enqueueEvents(events []cache.Event) {
@@ -89,19 +96,28 @@ func (fs *filesystem) enqueueEvents(events []cache.Event) {
 	}
 	fs.cache.Lock()
 	before := len(r.queue)
-	r.queue = append(r.queue, events[:min(len(events), maxQueued-before)]...)
+	r.queue = append(r.queue, events[:min(len(events), cache.MaxEvents-before)]...)
 	after := len(r.queue)
 	fs.cache.Unlock()
-	// Other users' watches cannot be seen.
-	if before < backlog && after >= backlog && !fs.opts.AllowOther && !watched(r.device) {
-		fs.cache.Lock()
-		r.queue = nil
-		fs.cache.Unlock()
-	}
-	if after == maxQueued && before < maxQueued {
+	if after == cache.MaxEvents && before < cache.MaxEvents {
 		fs.opts.Logger.Warn("the sandbox changes faster than events can be raised here, so watchers miss some")
 	}
 	r.nudge()
+}
+
+// skipUnwatched drops the events that are waiting if nobody would get them, and
+// reports whether it has.
+func (fs *filesystem) skipUnwatched(waiting int) bool {
+	// The relay's own thread must open no file through the runtime.
+	found := make(chan bool)
+	go func() { found <- watched(fs.relay.device) }()
+	if <-found {
+		return false
+	}
+	fs.cache.Lock()
+	defer fs.cache.Unlock()
+	fs.relay.queue = fs.relay.queue[waiting:]
+	return true
 }
 
 // watched reports whether any process that may be inspected has an inotify or

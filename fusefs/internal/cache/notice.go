@@ -30,8 +30,8 @@ type Event struct {
 	Old, New *Inode
 }
 
-// maxEvents is as many events as inotify itself would queue by default.
-const maxEvents = 16384
+// MaxEvents is as many events as inotify itself would queue by default.
+const MaxEvents = 16384
 
 // notice returns n's notice, or nil if the kernel does not hold n.
 func (c *Cache) notice(n *Inode) *Notice {
@@ -80,7 +80,7 @@ func (c *Cache) uncache(e *Entry) {
 }
 
 func (c *Cache) relay(event Event) {
-	if len(c.events) < maxEvents && (event.In.Held() || (event.Source != nil && event.Source.Held())) {
+	if len(c.events) < MaxEvents && (event.In.Held() || (event.Source != nil && event.Source.Held())) {
 		c.events = append(c.events, event)
 	}
 }
