@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/sandmount/sandmount/fusefs/internal/cache"
 	"github.com/sandmount/sandmount/fusefs/internal/prefetch"
@@ -42,7 +41,7 @@ type filesystem struct {
 	stream           position
 	rescans, notices *stage
 	relay            relay
-	readAhead        *semaphore.Weighted
+	readAhead        *prefetch.Pool
 	lastFault        atomic.Pointer[fault]
 
 	// The cache's lock guards everything below.
@@ -52,7 +51,7 @@ type filesystem struct {
 	lastHandle uint64
 	open       map[*cache.Inode]*openFile
 	// idle holds, oldest first, the files in open that only their pin keeps there.
-	idle []*openFile
+	idle  []*openFile
 	loans map[sandboxclient.Handle]loan
 	// settling holds the waits for files' deferred changes.
 	settling map[*context.CancelFunc]*cache.Inode
@@ -83,7 +82,7 @@ func newFilesystem(ctx context.Context, dir string, client *sandboxclient.Client
 		local: sandboxclient.Owner{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
 		// What is not the cache's or the read-ahead's is room for garbage.
 		cache:     cache.New(client.Root(), opts.CacheBytes/2),
-		readAhead: semaphore.NewWeighted(max(opts.CacheBytes/7/prefetch.Chunk, 4)),
+		readAhead: prefetch.NewPool(client, opts.CacheBytes/7),
 		handles:   map[uint64]*handle{}, open: map[*cache.Inode]*openFile{}, successors: map[uint32]*successor{}, ownLinks: ownLinks{},
 		loans: map[sandboxclient.Handle]loan{}, settling: map[*context.CancelFunc]*cache.Inode{},
 	}

@@ -57,7 +57,7 @@ func section(data []byte, offset int64, size int) []byte {
 
 func (fs *filesystem) read(ctx context.Context, h *handle, buf []byte, offset int64) (data []byte, err error) {
 	if err = fs.reach(ctx, h); err == nil {
-		if data, ok := fs.readAheadOf(h, buf, offset); ok {
+		if data, ok := fs.readAheadOf(ctx, h, buf, offset); ok {
 			return data, nil
 		}
 		op := &sandboxclient.Read{Offset: offset, Size: len(buf)}
@@ -115,7 +115,7 @@ func (fs *filesystem) reach(ctx context.Context, h *handle) error {
 }
 
 // readAheadOf returns bytes that have been fetched, or asked for, ahead of h's reader.
-func (fs *filesystem) readAheadOf(h *handle, buf []byte, offset int64) (data []byte, ok bool) {
+func (fs *filesystem) readAheadOf(ctx context.Context, h *handle, buf []byte, offset int64) (data []byte, ok bool) {
 	fs.cache.Lock()
 	n := h.inode
 	if data, ok = fs.heldBytes(h, offset, len(buf)); ok || !fs.cache.Live() || n.Pending() {
@@ -128,11 +128,11 @@ func (fs *filesystem) readAheadOf(h *handle, buf []byte, offset int64) (data []b
 		}
 		file, _ := fs.fileOfHandle(h)
 		// Whoever has read past the first bytes is likely to go on.
-		h.stream, h.streamed = prefetch.NewStream(fs.life, fs.client, fs.readAhead, file, n.Attr.Size, min(offset, firstBytes)), n.Version
+		h.stream, h.streamed = fs.readAhead.NewStream(fs.life, file, n.Attr.Size, min(offset, firstBytes)), n.Version
 	}
 	stream := h.stream
 	fs.cache.Unlock()
-	return stream.Read(buf, offset)
+	return stream.Read(ctx, buf, offset)
 }
 
 func (fs *filesystem) Lseek(cancel <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {

@@ -3,8 +3,7 @@ package prefetch
 import (
 	"context"
 	"sync"
-
-	"golang.org/x/sync/semaphore"
+	"time"
 
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -21,23 +20,58 @@ const (
 	slack = 2 * Chunk
 )
 
+// Pool is the memory that a mount's streams share.
+type Pool struct {
+	client *sandboxclient.Client
+	// A stream that has not been read for idleAfter must give way to one that is.
+	idleAfter time.Duration
+
+	// mu also guards the streams.
+	mu sync.Mutex
+	// free counts chunks, and holders are the streams that have the rest.
+	free    int64
+	holders map[*Stream]bool
+}
+
+// NewPool returns a pool of about the given number of bytes.
+func NewPool(client *sandboxclient.Client, bytes int64) *Pool {
+	return &Pool{client: client, idleAfter: 500 * time.Millisecond, free: max(bytes/Chunk, 4), holders: map[*Stream]bool{}}
+}
+
+// take reports whether s may have one more chunk. A pager or a running program
+// keeps a file open that it has stopped reading.
+func (p *Pool) take(s *Stream) bool {
+	for other := range p.holders {
+		if p.free == 0 && other != s && other.waiting == 0 && time.Since(other.readAt) >= p.idleAfter {
+			other.start = other.end
+			other.dropAll()
+		}
+	}
+	if p.free == 0 {
+		return false
+	}
+	p.free--
+	p.holders[s] = true
+	return true
+}
+
 // Stream reads one version of a large file ahead of one sequential reader.
 type Stream struct {
+	pool   *Pool
 	ctx    context.Context
 	cancel context.CancelFunc
-	client *sandboxclient.Client
-	// memory holds one unit for each chunk of all streams.
-	memory *semaphore.Weighted
 	file   sandboxclient.File
 	size   int64
 
-	mu sync.Mutex
-	// start and end bound the run that has been read.
+	// The pool's lock guards the rest. start and end bound the run that has been read.
 	start, end int64
 	// next is the first chunk that has not been asked for.
 	next    int64
 	chunks  map[int64]*chunk
 	pumping bool
+	// waiting counts the reads that are under way, and readAt is when the last ended.
+	waiting int
+	readAt  time.Time
 }
 
 type chunk struct {
@@ -46,10 +80,19 @@ type chunk struct {
 	ready chan struct{}
 }
 
+func (c *chunk) await(ctx context.Context) bool {
+	select {
+	case <-c.ready:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // NewStream returns a stream of a file of the given size, of which read bytes from
 // the start have been read already. Close must end it.
-func NewStream(ctx context.Context, client *sandboxclient.Client, memory *semaphore.Weighted, file sandboxclient.File, size, read int64) *Stream {
-	s := &Stream{client: client, memory: memory, file: file, size: size, end: read, chunks: map[int64]*chunk{}}
+func (p *Pool) NewStream(ctx context.Context, file sandboxclient.File, size, read int64) *Stream {
+	s := &Stream{pool: p, file: file, size: size, end: read, chunks: map[int64]*chunk{}}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	return s
 }
@@ -57,33 +100,41 @@ func NewStream(ctx context.Context, client *sandboxclient.Client, memory *semaph
 // Close drops what has been read ahead.
 func (s *Stream) Close() {
 	s.cancel()
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	s.dropAll()
+}
+
+func (s *Stream) dropAll() {
 	s.dropBelow(s.next)
+	s.next = 0
 }
 
 func (s *Stream) dropBelow(index int64) {
 	for i := range s.chunks {
 		if i < index {
 			delete(s.chunks, i)
-			s.memory.Release(1)
+			s.pool.free++
 		}
+	}
+	if len(s.chunks) == 0 {
+		delete(s.pool.holders, s)
 	}
 }
 
 // Read returns the bytes at offset, in buf or elsewhere, if they are among those
-// that have been asked for. Otherwise the caller fetches them itself.
-func (s *Stream) Read(buf []byte, offset int64) (data []byte, ok bool) {
+// that have been asked for, and arrive before ctx ends. Otherwise the caller
+// fetches them itself.
+func (s *Stream) Read(ctx context.Context, buf []byte, offset int64) (data []byte, ok bool) {
 	end := min(offset+int64(len(buf)), s.size)
 	if offset >= end {
 		return nil, false
 	}
 	first, last := s.advance(offset, end)
-	if first == nil || last == nil {
+	defer s.leave()
+	if first == nil || last == nil || !first.await(ctx) || !last.await(ctx) {
 		return nil, false
 	}
-	<-first.ready
-	<-last.ready
 	from, to := offset%Chunk, (end-1)%Chunk+1
 	switch {
 	case int64(len(last.data)) < to || (first != last && len(first.data) < Chunk):
@@ -94,15 +145,16 @@ func (s *Stream) Read(buf []byte, offset int64) (data []byte, ok bool) {
 	return append(append(buf[:0], first.data[from:]...), last.data[:to]...), true
 }
 
-// advance notes a read of at most a chunk's length, and returns the chunks at its two ends.
+// advance notes a read of at most a chunk's length, and returns the chunks at
+// its two ends. leave must follow.
 func (s *Stream) advance(offset, end int64) (first, last *chunk) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	s.waiting++
 	if offset < s.end-slack || offset > s.end+Chunk/2 {
 		s.start, s.end = offset, offset
 		if s.chunks[offset/Chunk] == nil {
-			s.dropBelow(s.next)
-			s.next = 0
+			s.dropAll()
 		}
 	}
 	s.end = max(s.end, end)
@@ -115,6 +167,13 @@ func (s *Stream) advance(offset, end int64) (first, last *chunk) {
 	return first, last
 }
 
+func (s *Stream) leave() {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	s.waiting--
+	s.readAt = time.Now()
+}
+
 func (s *Stream) wanted() bool {
 	const evidence = 192 << 10
 	s.next = max(s.next, s.end/Chunk)
@@ -125,16 +184,16 @@ func (s *Stream) wanted() bool {
 // pump asks for chunks in order, as the link has room for them.
 func (s *Stream) pump() {
 	for {
-		s.mu.Lock()
-		if s.pumping = s.wanted() && s.memory.TryAcquire(1); !s.pumping {
-			s.mu.Unlock()
+		s.pool.mu.Lock()
+		if s.pumping = s.wanted() && s.pool.take(s); !s.pumping {
+			s.pool.mu.Unlock()
 			return
 		}
 		c, op := &chunk{ready: make(chan struct{})}, &sandboxclient.Read{File: s.file, Offset: s.next * Chunk, Size: Chunk}
 		s.chunks[s.next] = c
 		s.next++
-		s.mu.Unlock()
-		s.client.Prefetch(s.ctx, Chunk, []sandboxclient.Op{op}, func(_ int, r *sandboxclient.Result) {
+		s.pool.mu.Unlock()
+		s.pool.client.Prefetch(s.ctx, Chunk, []sandboxclient.Op{op}, func(_ int, r *sandboxclient.Result) {
 			if r.Err == nil {
 				c.data = r.Bytes()
 			}
