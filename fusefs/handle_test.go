@@ -1,0 +1,118 @@
+package fusefs
+
+import (
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/internal/harness"
+	"github.com/sandmount/sandmount/internal/wire"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+func TestAChmodBetweenCloseAndReleaseIsNotDeferred(t *testing.T) {
+	r := newRig(t, "touch f", sandboxclient.Options{})
+	f := r.openPath("f", unix.O_WRONLY)
+	f.write("data")
+	f.flush()
+	in := &fuse.SetAttrIn{SetAttrInCommon: fuse.SetAttrInCommon{InHeader: on(f.node), Valid: fuse.FATTR_MODE, Mode: 0o700}}
+	r.want("chmod", r.SetAttr(nil, in, new(fuse.AttrOut)), fuse.OK)
+	if info, err := os.Stat(r.path("f")); err != nil || info.Mode() != 0o700 {
+		t.Errorf("when chmod returned, the sandbox had %v, %v", info.Mode(), err)
+	}
+}
+
+// dawdler is an operation that stops on its way into the queue.
+type dawdler struct {
+	*sandboxclient.SetAttr
+	stop func()
+}
+
+func (d *dawdler) Kind() wire.Kind {
+	d.stop()
+	return d.SetAttr.Kind()
+}
+
+func TestACallThatAReleaseOvertakesLeavesNothingOpen(t *testing.T) {
+	r := newRig(t, "touch f", sandboxclient.Options{})
+	f := r.openPath("f", unix.O_WRONLY)
+	n := r.node(f.node).Inode
+	op := &dawdler{new(sandboxclient.SetAttr), sync.OnceFunc(f.release)}
+	harness.Check(t, r.perform(t.Context(), exchange{ask: func() (_ []sandboxclient.Op, err error) {
+		op.File, err = r.fileOf(n)
+		return one(op, err)
+	}}))
+	harness.Check(t, r.client.Flush(t.Context()))
+	harness.Check(t, r.closedOnServer("f"))
+}
+
+func TestACloseThatAnOutageSwallowsIsSentAgain(t *testing.T) {
+	r := newRig(t, "touch f", sandboxclient.Options{IOTimeout: time.Second})
+	f := r.openPath("f", unix.O_WRONLY)
+	r.link.broken.Store(true)
+	f.release()
+	harness.Check(t, r.client.Flush(t.Context()))
+	if r.closedOnServer("f") == nil {
+		t.Fatal("the Close got through")
+	}
+	r.link.broken.Store(false)
+	harness.Eventually(t, func() error { return r.closedOnServer("f") })
+}
+
+func TestACloseDoesNotWaitForAnotherFile(t *testing.T) {
+	r := newRig(t, "touch f other", sandboxclient.Options{})
+	f, other := r.openPath("f", unix.O_WRONLY), r.openPath("other", unix.O_WRONLY)
+	r.holdReply(func() { r.want("fsync", r.Fsync(nil, &fuse.FsyncIn{Fh: other.fh}), fuse.OK) })
+	f.write("data")
+	r.start(f.flush)()
+	if got := harness.ReadFile(t, r.path("f")); got != "data" {
+		t.Errorf("after close the sandbox has %q", got)
+	}
+}
+
+func TestOtherChangesShowWhileWritesAreOnTheirWay(t *testing.T) {
+	r := newRig(t, "touch f", sandboxclient.Options{})
+	f := r.openPath("f", unix.O_WRONLY)
+	deliver := r.holdReply(func() { f.write("data") })
+	r.onS("chmod 600 f; ln f g")
+	if a := f.stat(); a.Mode != unix.S_IFREG|0o600 || a.Nlink != 2 || a.Size != 4 {
+		t.Errorf("got mode %#o, %d links and %d bytes; want 0600, 2 and 4", a.Mode, a.Nlink, a.Size)
+	}
+
+	const size = 1 << 20
+	wait := r.start(func() {
+		r.want("fallocate", r.Fallocate(nil, &fuse.FallocateIn{Fh: f.fh, Length: size}), fuse.OK)
+		if got := f.stat().Size; got != size {
+			t.Errorf("after fallocate the size is %d, want %d", got, size)
+		}
+	})
+	n := r.node(f.node).Inode
+	harness.Eventually(t, func() error {
+		return r.locked(func() error {
+			if n.Attr.Size != size {
+				return unix.EAGAIN
+			}
+			return nil
+		})
+	})
+	deliver()
+	wait()
+}
+
+func TestAReplacedFileCanBeCopiedToItsEnd(t *testing.T) {
+	r := newRig(t, "printf old > f", sandboxclient.Options{})
+	f := r.openPath("f", unix.O_RDONLY)
+	r.onS("printf newer > g; mv g f")
+	for whence, want := range map[uint32]uint64{unix.SEEK_DATA: 0, unix.SEEK_HOLE: 3} {
+		var out fuse.LseekOut
+		if status := r.Lseek(nil, &fuse.LseekIn{Fh: f.fh, Whence: whence}, &out); status != fuse.OK || out.Offset != want {
+			t.Errorf("lseek %d: got %d, %v; want %d", whence, out.Offset, status, want)
+		}
+	}
+	_, status := r.ListXAttr(nil, new(on(f.node)), nil)
+	r.want("listxattr", status, fuse.OK)
+}
