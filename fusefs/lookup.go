@@ -29,7 +29,11 @@ func (fs *filesystem) siblings(dir *cache.Inode) int {
 
 // give fills in an entry that the kernel may not remember.
 func (fs *filesystem) give(parent *cache.Node, name string, n *cache.Inode, out *fuse.EntryOut) {
-	out.NodeId = fs.cache.Give(parent, name, n).ID
+	node := fs.cache.Give(parent, name, n)
+	if target := n.Attr.Target; target != "" && len(fs.ownLinks) > 0 && fs.ownLinks[pathOf(parent, name)] == target {
+		node.Made = target
+	}
+	out.NodeId = node.ID
 	fs.fillAttr(&out.Attr, n)
 }
 

@@ -106,9 +106,7 @@ func (fs *filesystem) make(in *fuse.InHeader, op *sandboxclient.Make, out *fuse.
 		},
 		done: func(_ *sandboxclient.Result, n *cache.Inode) *cache.Inode {
 			fs.ownLinks.set(pathOf(parent, op.Name), op.Target)
-			fs.giveNew(parent, op.Name, n, out)
-			fs.cache.Node(out.NodeId).Made = op.Target
-			return n
+			return fs.giveNew(parent, op.Name, n, out)
 		},
 	})
 }

@@ -20,6 +20,8 @@ func TestALinkThatTheMountMadeIsExcusedOnlyWithItsTarget(t *testing.T) {
 	r := newRig(t, "", sandboxclient.Options{})
 	var out fuse.EntryOut
 	r.want("symlink", r.Symlink(nil, new(on(cache.RootNode)), "/made", "link", &out), fuse.OK)
+	r.Forget(out.NodeId, 1)
+	out.NodeId = r.walk("link")
 	r.want("unlink", r.Unlink(nil, new(on(cache.RootNode)), "link"), fuse.OK)
 	r.want("readlink as made", r.readlink(out.NodeId), fuse.OK)
 
