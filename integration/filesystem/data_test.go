@@ -41,15 +41,19 @@ func TestStoresThroughMmapReachTheSandbox(t *testing.T) {
 	})
 }
 
-func TestStoresThroughMmapShowAfterSync(t *testing.T) {
+func TestStoresThroughMmapShowAfterSyncOrALock(t *testing.T) {
 	w := mounted(t)
-	harness.WriteFile(t, w.S("file"), "0123456789")
-	page := w.mapFile(w.S("file"))
-	// Only the first store to a page moves the file's times.
-	for _, store := range []string{"first", "again", "third"} {
-		copy(page, store)
-		w.sync()
-		w.holds(w.M("file"), store+"56789")
+	lock := w.open(w.M("lock"), os.O_RDWR|os.O_CREATE)
+	for name, barrier := range map[string]func(){"sync": w.sync, "lock": func() { w.check(flock(lock, unix.F_WRLCK, false)) }} {
+		harness.WriteFile(t, w.S(name), "0123456789")
+		barrier()
+		page := w.mapFile(w.S(name))
+		// Only the first store to a page moves the file's times.
+		for _, store := range []string{"first", "again", "third"} {
+			copy(page, store)
+			barrier()
+			w.holds(w.M(name), store+"56789")
+		}
 	}
 }
 

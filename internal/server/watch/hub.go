@@ -34,7 +34,7 @@ type Hub struct {
 	sweeping  sync.Mutex
 	lastScrub time.Time
 	scrubCost time.Duration
-	mapped    map[string]bool
+	mappers   mappers
 
 	mu       sync.Mutex
 	inotify  *inotify

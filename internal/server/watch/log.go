@@ -132,7 +132,7 @@ func (w *Watcher) Sync(quick bool) uint64 {
 	h.Drain()
 	const unfelt = 5 * time.Millisecond
 	h.sweep(!quick || h.scrubCost < unfelt)
-	h.reportMapped()
+	h.reportMapped(quick)
 	h.sweeping.Unlock()
 
 	h.mu.Lock()

@@ -4,7 +4,10 @@ import (
 	"maps"
 	"os"
 	"path"
+	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandmount/sandmount/internal/server/tree"
 )
@@ -12,11 +15,13 @@ import (
 // reportMapped reports as changed the files that a process has mapped for
 // writing, or had last time. Such stores raise no event until the file is closed,
 // and only the first to each page moves the file's times.
-func (h *Hub) reportMapped() {
-	now := sharedMappings(strings.TrimSuffix(h.root.Path(), "/") + "/")
-	suspects := maps.Clone(now)
-	maps.Copy(suspects, h.mapped)
-	h.mapped = now
+func (h *Hub) reportMapped(quick bool) {
+	suspects := h.mappers.files()
+	if !quick {
+		h.mappers = nil
+	}
+	h.mappers = h.mappers.update(strings.TrimSuffix(h.root.Path(), "/") + "/")
+	maps.Copy(suspects, h.mappers.files())
 	for name := range suspects {
 		h.reportFile(path.Split(name))
 	}
@@ -44,28 +49,68 @@ func (h *Hub) reportFile(dirPath, name string) {
 	}
 }
 
-// sharedMappings returns the paths below root that have a shared, writable
-// mapping in any process that may be inspected.
-func sharedMappings(root string) map[string]bool {
-	found := map[string]bool{}
-	processes, _ := os.ReadDir("/proc")
-	for _, process := range processes {
-		if first := process.Name()[0]; first < '1' || first > '9' {
-			continue
-		}
-		text, _ := os.ReadFile("/proc/" + process.Name() + "/maps")
-		for line := range strings.Lines(string(text)) {
-			// A line is: range, permissions, offset, device, inode, path.
-			_, rest, _ := strings.Cut(line, " ")
-			start := strings.IndexByte(rest, '/')
-			if start < 4 || rest[1] != 'w' || rest[3] != 's' {
-				continue
-			}
-			file := strings.ReplaceAll(strings.TrimSuffix(rest[start:], "\n"), `\012`, "\n")
-			if below, ok := strings.CutPrefix(file, root); ok {
-				found[below] = true
-			}
+// mappers holds what each process, by its id, was last seen to map.
+type mappers map[int]mapper
+
+type mapper struct {
+	// ran is the processor time that it had used before that.
+	ran   unix.Timespec
+	files []string
+}
+
+func (m mappers) files() map[string]bool {
+	all := map[string]bool{}
+	for _, process := range m {
+		for _, file := range process.files {
+			all[file] = true
 		}
 	}
-	return found
+	return all
+}
+
+// update looks again at the processes that have run. Reading the mappings of all
+// would make each lock cost tens of milliseconds on a busy machine. The kernel
+// counts a process's time at each tick and when it stops running, so one that has
+// only just woken is not seen to have run.
+func (m mappers) update(root string) mappers {
+	now := make(mappers, len(m))
+	processes, _ := os.ReadDir("/proc")
+	for _, entry := range processes {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		process, known := m[pid]
+		before := process.ran
+		if unix.ClockGettime(processorClock(pid), &process.ran) != nil || !known || process.ran != before {
+			process.files = sharedMappings(pid, root)
+		}
+		now[pid] = process
+	}
+	return now
+}
+
+// processorClock is what clock_getcpuclockid(3) gives.
+func processorClock(pid int) int32 {
+	const scheduledTime = 2
+	return int32(^pid<<3 | scheduledTime)
+}
+
+// sharedMappings returns the paths below root of which a process has a shared,
+// writable mapping, if it may be inspected.
+func sharedMappings(pid int, root string) (files []string) {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/maps")
+	for line := range strings.Lines(string(text)) {
+		// A line is: range, permissions, offset, device, inode, path.
+		_, rest, _ := strings.Cut(line, " ")
+		start := strings.IndexByte(rest, '/')
+		if start < 4 || rest[1] != 'w' || rest[3] != 's' {
+			continue
+		}
+		file := strings.ReplaceAll(strings.TrimSuffix(rest[start:], "\n"), `\012`, "\n")
+		if below, ok := strings.CutPrefix(file, root); ok {
+			files = append(files, strings.Clone(below))
+		}
+	}
+	return files
 }
