@@ -3,8 +3,8 @@ NFPM_VERSION := v2.45.2
 
 # gcc and libc6-dev are for the race detector alone.
 TEST_PACKAGES := attr bubblewrap busybox-static ca-certificates fuse3 gcc git git-lfs gnupg libc6-dev \
-	openssh-client openssh-server podman postgresql procps ripgrep rsync runc socat sqlite3 tmux
-BENCH_PACKAGES := openssh-sftp-server rclone sshfs
+	openssh-client openssh-server podman postgresql procps ripgrep rsync runc sqlite3 tmux
+BENCH_PACKAGES := openssh-sftp-server rclone socat sshfs
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 ARCHS ?= amd64 arm64

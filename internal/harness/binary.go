@@ -50,7 +50,7 @@ func ModuleRoot() string {
 func build(flavour, cgo string, flags ...string) (string, error) {
 	return artifact(flavour, func(dir string) (string, error) {
 		path := filepath.Join(dir, "sandmount")
-		cmd := goCommand(slices.Concat([]string{"build", "-o", path}, flags, []string{"./cmd/sandmount"})...)
+		cmd := goCommand(slices.Concat([]string{"build", "-ldflags=-s -w", "-o", path}, flags, []string{"./cmd/sandmount"})...)
 		cmd.Env = append(cmd.Env, cgo)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("build sandmount: %w\n%s", err, out)

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,8 +38,8 @@ type User struct {
 }
 
 // NewUser returns a user whose files, mounts and processes end with the test.
-// That includes background processes that name a path under Root or that are
-// sandmount running with this State.
+// That includes background processes that name a path under Root, that are
+// sandmount running with this State, or that serve a workspace under Root.
 func NewUser(t testing.TB) *User {
 	t.Helper()
 	root, err := os.MkdirTemp("", "sm")
@@ -92,6 +93,11 @@ func (u *User) owns(pid int) bool {
 	cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 	if bytes.Contains(cmdline, []byte(u.Root+"/")) {
 		return true
+	}
+	if bytes.Contains(cmdline, []byte("\x00serve\x00--root\x00/workspace\x00")) {
+		// Within bubblewrap, only the source of the bind mount tells whose it is.
+		mounts, _ := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", pid))
+		return regexp.MustCompile(`/` + filepath.Base(u.Root) + `/\S+ /workspace `).Match(mounts)
 	}
 	exe, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
 	if !strings.HasPrefix(exe, filepath.Join(ModuleRoot(), "bin", "_test")+"/") {
