@@ -10,7 +10,8 @@ import (
 
 // Do performs ops in order, in one round trip, and returns a result for each.
 // One that fails does not stop the others. If any is a mutation, they take their
-// turn in the queue; otherwise they may overtake it.
+// turn in the queue; otherwise they may overtake it. A mutation outlives ctx, so
+// if that ends first, ops and their data must be left as they are.
 func (c *Client) Do(ctx context.Context, ops ...Op) ([]Result, error) {
 	if len(ops) > wire.MaxBatch {
 		return nil, wire.Errorf(ErrTooLarge, "a batch of %d operations is past the limit of %d", len(ops), wire.MaxBatch)
@@ -110,7 +111,7 @@ func readResults(s *session, r *wire.Reader, ops []Op, to receiver) error {
 			if err := r.Decode(result); err != nil {
 				return err
 			}
-			if err := result.Check(ops[i]); err != nil {
+			if err := wire.CheckResult(result, ops[i]); err != nil {
 				return err
 			}
 			result.Stamp = s.lift(result.Stamp)
@@ -138,16 +139,14 @@ func (l *listingReader) read(r *wire.Reader) (*Listing, error) {
 		return nil, err
 	}
 	for page := whole; ; {
-		if err := page.Check(); err != nil {
-			return nil, err
-		}
-		l.room -= 1 + max(len(page.Entries), r.HeaderLen()/128)
+		// A listing takes as much memory as two entries, and a page as much time.
+		l.room -= 2 + max(len(page.Entries), r.HeaderLen()/128)
 		if l.room < 0 || len(whole.Entries) > wire.MaxEntries {
 			return nil, wire.Errorf(ErrProtocol, "a reply lists more than %d names", wire.MaxEntries)
 		}
 		if !page.Continued {
 			whole.Continued = false
-			return whole, nil
+			return whole, wire.CheckListing(whole)
 		}
 		page = new(Listing)
 		if err := r.Expect(page); err != nil {

@@ -36,6 +36,9 @@ type Traits struct {
 // the server. Such a mutation may still go to a server that has restarted.
 var ErrNotSent = errors.New("cannot connect")
 
+// maxReplyHeaders leaves room for what a proxy adds.
+const maxReplyHeaders = 64 << 10
+
 // socketCarrier speaks HTTP/1.1 on a pool of connections, so that no call waits
 // behind another's data.
 type socketCarrier struct {
@@ -53,10 +56,11 @@ func newSocketCarrier(base url.URL, dial func(ctx context.Context, address strin
 			}
 			return conn, nil
 		},
-		MaxIdleConnsPerHost: 64,
-		IdleConnTimeout:     time.Minute,
-		TLSHandshakeTimeout: 10 * time.Second,
-		DisableCompression:  true,
+		MaxIdleConnsPerHost:    64,
+		IdleConnTimeout:        time.Minute,
+		TLSHandshakeTimeout:    10 * time.Second,
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxReplyHeaders,
 	}}
 }
 

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
@@ -67,8 +68,12 @@ type attempts struct {
 
 	session *session
 	body    *wire.Buffer
-	// troubled is when the first of the present run of failures was.
-	troubled time.Time
+	// compressed says that the latest attempt asked for that.
+	compressed bool
+	// troubled is when the present run of failures began, and broken when the
+	// first of them came that was not a busy server.
+	troubled, broken time.Time
+	failures         int
 }
 
 func (a *attempts) run(ctx context.Context) error {
@@ -95,7 +100,9 @@ func (a *attempts) run(ctx context.Context) error {
 		RetryWaitMin: 2 * time.Millisecond,
 		RetryWaitMax: 500 * time.Millisecond,
 		RetryMax:     math.MaxInt,
-		Backoff:      backoff,
+		Backoff: func(least, most time.Duration, _ int, _ *http.Response) time.Duration {
+			return backoff(least, most, a.failures-1)
+		},
 		PrepareRetry: a.prepare,
 		CheckRetry:   a.judge,
 		ErrorHandler: retryablehttp.PassthroughErrorHandler,
@@ -116,7 +123,8 @@ func (a *attempts) prepare(req *http.Request) (err error) {
 		}
 	}
 	const slowLink = 3 * time.Millisecond
-	head := wire.Head{Compress: a.req.compress && c.link.roundTrip() > slowLink}
+	a.compressed = a.req.compress && c.link.roundTrip() > slowLink
+	head := wire.Head{Compress: a.compressed}
 	var frames wire.Buffer
 	if a.req.write != nil {
 		if err := a.req.write(a.session, &head, &frames); err != nil {
@@ -145,13 +153,22 @@ func (a *attempts) prepare(req *http.Request) (err error) {
 func (a *attempts) receive(resp *http.Response) error {
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return refusal(resp)
+		return refusal(a.req.route, resp)
 	}
 	if a.req.open {
-		a.troubled = time.Time{}
+		a.troubled, a.broken = time.Time{}, time.Time{}
+		defer func(accepted time.Time) {
+			// A stream that has served for a while is resumed without delay.
+			if time.Since(accepted) > time.Second {
+				a.failures = 0
+			}
+		}(time.Now())
 	}
 	body := io.Reader(resp.Body)
 	if resp.Header.Get("Content-Encoding") == "zstd" {
+		if !a.compressed {
+			return wire.Errorf(ErrProtocol, "the reply is compressed, which was not asked for")
+		}
 		decompressed, err := wire.Decompress(body)
 		if err != nil {
 			return err
@@ -176,9 +193,18 @@ type refusedError struct{ error }
 
 func (e refusedError) Unwrap() error { return e.error }
 
-func refusal(resp *http.Response) error {
+// requestCodes are those with which a server refuses a whole request. Another
+// comes from a gateway, whose "not_found" must not pass for a missing file.
+var requestCodes = []Code{
+	ErrBusy, ErrUnauthorized, ErrVersion, ErrProtocol, ErrLimit, ErrTooLarge, wire.CodeSessionLost, ErrWorkspaceGone, ErrUnavailable,
+}
+
+func refusal(route string, resp *http.Response) error {
 	var stated Error
-	if json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&stated) == nil && stated.Code != "" {
+	err := json.NewDecoder(io.LimitReader(resp.Body, 64<<10)).Decode(&stated)
+	// A command's request may also fail as its program or its directory does.
+	ofCommand := route == wire.RouteProcess && resp.StatusCode == http.StatusBadRequest && stated.Code != ""
+	if err == nil && (ofCommand || slices.Contains(requestCodes, stated.Code)) {
 		if stated.Code != ErrExecFailed {
 			stated.Errno = 0
 		}
@@ -220,11 +246,12 @@ func (a *attempts) judge(ctx context.Context, _ *http.Response, err error) (bool
 	if ctx.Err() != nil || permanent(err) {
 		return false, err
 	}
-	if a.troubled.IsZero() {
+	if a.failures++; a.troubled.IsZero() {
 		a.troubled = time.Now()
 	}
 	c := a.client
 	if errors.Is(err, ErrBusy) {
+		a.broken = time.Time{}
 		if time.Since(a.troubled) < c.patience() {
 			return true, nil
 		}
@@ -237,7 +264,10 @@ func (a *attempts) judge(ctx context.Context, _ *http.Response, err error) (bool
 		return false, unavailableError{err}
 	}
 	c.link.fail(a.session, err)
-	if time.Since(a.troubled) < c.opts.IOTimeout {
+	if a.broken.IsZero() {
+		a.broken = time.Now()
+	}
+	if time.Since(a.broken) < c.opts.IOTimeout {
 		return true, nil
 	}
 	return false, unavailableError{err}
@@ -261,7 +291,7 @@ func (e unavailableError) Unwrap() []error {
 }
 
 // backoff doubles from least to most, and picks at random from the upper half.
-func backoff(least, most time.Duration, attempt int, _ *http.Response) time.Duration {
+func backoff(least, most time.Duration, attempt int) time.Duration {
 	wait := min(least<<min(attempt, 20), most)
 	return wait/2 + rand.N(wait/2+1)
 }

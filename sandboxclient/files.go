@@ -3,7 +3,6 @@ package sandboxclient
 import (
 	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"path"
 	"slices"
@@ -43,30 +42,17 @@ func (c *Client) ReadDir(ctx context.Context, name string) ([]Entry, error) {
 	if err != nil {
 		return nil, pathError("list", name, err)
 	}
-	entries := slices.DeleteFunc(result.Listings[0].Entries, func(e Entry) bool { return e.Attr == nil })
-	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
-	return entries, nil
-}
-
-// ReadAt reads as [io.ReaderAt] does, from the regular file at name.
-func (c *Client) ReadAt(ctx context.Context, name string, p []byte, offset int64) (int, error) {
-	for n := 0; n < len(p); {
-		size := min(len(p)-n, chunk)
-		result, err := c.one(ctx, &Read{File: File{Path: name}, Offset: offset + int64(n), Size: size})
-		if err != nil {
-			return n, pathError("read", name, err)
-		}
-		if n += copy(p[n:], result.Bytes()); result.Size < int64(size) {
-			return n, io.EOF
-		}
-	}
-	return len(p), nil
+	return result.Listings[0].Entries, nil
 }
 
 // ReadFile returns the contents of the regular file at name, of up to 1 GiB.
 func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
 	file := File{Path: name, Handle: c.NewHandle()}
 	result, err := c.one(ctx, &Open{File: file, Prefix: chunk})
+	if result == nil || result.Held {
+		// An open that went unanswered may have happened.
+		defer c.Defer(&Close{File: file}, func(*Result, error) {})
+	}
 	if err != nil {
 		return nil, pathError("open", name, err)
 	}
@@ -74,7 +60,6 @@ func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
 	if !result.Held {
 		return data, nil
 	}
-	defer c.Defer(&Close{File: file}, func(*Result, error) {})
 	file.ID = result.Attr.ID
 	for result.Size == chunk {
 		if len(data) >= 1<<30 {
@@ -89,7 +74,8 @@ func (c *Client) ReadFile(ctx context.Context, name string) ([]byte, error) {
 }
 
 // WriteFile makes or truncates the file at name, and writes data to it. A new
-// file gets exactly the given permissions.
+// file gets exactly the given permissions. If ctx ends first, data may still be
+// on its way, and must be left as it is.
 func (c *Client) WriteFile(ctx context.Context, name string, data []byte, perm fs.FileMode) error {
 	dir, base := split(name)
 	if base == "" {
@@ -134,8 +120,12 @@ func (c *Client) MkdirAll(ctx context.Context, name string, perm fs.FileMode) er
 		}
 	}
 	results, err := c.Do(ctx, append(ops, &Stat{File: dir})...)
-	results = slices.DeleteFunc(results, func(r Result) bool { return errors.Is(r.Failure(), ErrAlreadyExists) })
-	if err = firstFailure(results, err); err == nil && !results[len(results)-1].Attr.IsDir() {
+	if err != nil {
+		return pathError("mkdir", name, err)
+	}
+	last := results[len(ops)]
+	made := slices.DeleteFunc(results[:len(ops)], func(r Result) bool { return errors.Is(r.Failure(), ErrAlreadyExists) })
+	if err = firstFailure(made, last.Failure()); err == nil && !last.Attr.IsDir() {
 		err = &Error{Code: ErrNotADirectory}
 	}
 	return pathError("mkdir", name, err)

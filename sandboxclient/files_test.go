@@ -3,7 +3,6 @@ package sandboxclient_test
 import (
 	"bytes"
 	"errors"
-	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -37,10 +36,6 @@ func TestFilesKeepTheirBytesAtAnySize(t *testing.T) {
 		must(t, err)
 		if !bytes.Equal(onDisk, want) || !bytes.Equal(got, want) {
 			t.Fatalf("of %d bytes, %d are on the disk and %d were read, or they differ", size, len(onDisk), len(got))
-		}
-		tail := make([]byte, size/2+2)
-		if n, err := client.ReadAt(t.Context(), name, tail, int64(size/2)); !errors.Is(err, io.EOF) || !bytes.Equal(tail[:n], want[size/2:]) {
-			t.Fatalf("ReadAt past the end of %d bytes gave %d, %v", size, n, err)
 		}
 	}
 	if attr, err := client.Stat(t.Context(), name); err != nil || attr.Mode != syscall.S_IFREG|0o666 {

@@ -18,6 +18,8 @@ type flight struct {
 	// born is the session that was current when the batch was packed.
 	born  *session
 	ended chan struct{}
+	// answeredBefore is queue.answered at that time.
+	answeredBefore int
 
 	// The rest belongs to run.
 	calls []*call
@@ -53,6 +55,10 @@ func (f *flight) run() {
 	if slices.ContainsFunc(results, func(r Result) bool { return r.Through != 0 }) {
 		nudge(c.poll)
 	}
+	weight := 0
+	for i := range results {
+		weight += wire.ResultWeight(&results[i])
+	}
 	for _, call := range f.calls {
 		if err != nil {
 			f.finish(call, nil, err)
@@ -61,7 +67,7 @@ func (f *flight) run() {
 		f.finish(call, results[:len(call.ops)], nil)
 		results = results[len(call.ops):]
 	}
-	f.queue.land(f, err == nil)
+	f.queue.land(f, err == nil, weight)
 }
 
 // settleInto readies the batch for a session that has not seen it. It fails the
@@ -107,6 +113,9 @@ func (f *flight) finish(c *call, results []Result, err error) {
 		handle := op.Subject().Handle
 		if _, closes := op.(*Close); closes {
 			delete(q.lost, handle)
+			if err != nil && len(q.leftOpen) < wire.MaxHandles {
+				q.leftOpen = append(q.leftOpen, handle)
+			}
 		} else if err != nil && handle != 0 && wire.ClassOf(op) == wire.Mutates {
 			q.lost[handle] = err
 		}

@@ -41,8 +41,13 @@ type queue struct {
 	window      window
 	// lost holds the handles on which a mutation went unanswered. Later ones
 	// would leave a gap in the file, so they fail too.
-	lost   map[Handle]error
-	closed bool
+	lost map[Handle]error
+	// leftOpen holds the handles whose Close failed. The session may outlast the
+	// outage, and nothing else would end them.
+	leftOpen []Handle
+	// answered is the weight of all results so far.
+	answered int
+	closed   bool
 }
 
 // call is operations that stay together.
@@ -118,6 +123,9 @@ func (q *queue) add(ops []Op, awaited bool, done func([]Result, error)) {
 	for _, op := range ops {
 		const overhead = 128
 		c.bytes += overhead + int64(len(wire.PayloadOf(op)))
+		if op, ok := op.(*SetXattr); ok {
+			c.bytes += int64(len(op.Value))
+		}
 	}
 	q.mu.Lock()
 	for !awaited && q.unsentBytes > maxUnsent && !q.closed {
@@ -168,6 +176,7 @@ func (q *queue) dispatch() {
 		}
 		q.lastSeq++
 		f := &flight{queue: q, seq: q.lastSeq, calls: slices.Clone(q.waiting[:taken]), ops: ops, trip: q.window.begin(bytes), ended: make(chan struct{})}
+		f.answeredBefore = q.answered
 		f.born, _ = q.client.link.current()
 		q.waiting = slices.Delete(q.waiting, 0, taken)
 		q.hurried, q.unsentOps, q.unsentBytes = max(q.hurried-taken, 0), q.unsentOps-ops, q.unsentBytes-bytes
@@ -180,17 +189,41 @@ func (q *queue) dispatch() {
 // hasRoom also keeps what the server must remember within its limit, while an
 // old batch, such as a long fsync, holds the acknowledgement back.
 func (q *queue) hasRoom(limit int) bool {
-	return len(q.flights) == 0 || (len(q.flights) < limit && q.lastSeq-q.flights[0].seq < wire.MaxRemembered-1)
+	if len(q.flights) == 0 {
+		return true
+	}
+	oldest := q.flights[0]
+	return len(q.flights) < limit && q.lastSeq-oldest.seq < wire.MaxRemembered-1 && q.answered-oldest.answeredBefore < wire.MaxRememberedBytes/2
 }
 
-func (q *queue) land(f *flight, arrived bool) {
+func (q *queue) land(f *flight, arrived bool, weight int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.answered += weight
 	q.flights = slices.DeleteFunc(q.flights, func(other *flight) bool { return other == f })
 	q.window.end(f.trip, arrived, q.client.link.roundTrip())
 	close(f.ended)
+	if _, up := q.client.link.current(); up && !arrived && len(q.flights) > 0 {
+		// The server may be holding a later batch for this one, until it hears an acknowledgement.
+		nudge(q.client.link.check)
+	}
 	q.dispatch()
 	q.progress.Broadcast()
+}
+
+// closeLeftOpen is called when the link has been shown to work.
+func (q *queue) closeLeftOpen() {
+	q.mu.Lock()
+	handles := q.leftOpen
+	q.leftOpen = nil
+	q.mu.Unlock()
+	for some := range slices.Chunk(handles, batchOps) {
+		var ops []Op
+		for _, handle := range some {
+			ops = append(ops, &Close{File: File{Handle: handle}})
+		}
+		q.add(ops, true, func([]Result, error) {})
+	}
 }
 
 // ack returns the number below which every batch has ended.

@@ -76,7 +76,7 @@ func (c *Client) greet(ctx context.Context) error {
 	if s.Version != wire.Version {
 		return wire.Errorf(ErrVersion, "the server speaks protocol %d and this client %d: run the same sandmount on both ends", s.Version, wire.Version)
 	}
-	if s.Root.Check() != nil || !s.Root.IsDir() || s.Tenure == 0 {
+	if wire.CheckAttr(&s.Root) != nil || !s.Root.IsDir() || s.Tenure == 0 {
 		return wire.Errorf(ErrProtocol, "the server's handshake is impossible")
 	}
 	s.skew = time.Unix(0, s.Now).Sub(sent.Add(took / 2))
@@ -108,6 +108,7 @@ func (c *Client) ping(s *session) error {
 	}
 	if err == nil {
 		c.link.restore(s, pong.Tenure, time.Since(sent))
+		c.queue.closeLeftOpen()
 	}
 	return err
 }
@@ -144,7 +145,7 @@ func (c *Client) keepAlive() {
 		case c.life.Err() == nil:
 			c.link.fail(s, err)
 			failures++
-			timer.Reset(backoff(5*time.Millisecond, min(interval, time.Second), failures, nil))
+			timer.Reset(backoff(5*time.Millisecond, min(interval, time.Second), failures))
 		}
 	}
 }

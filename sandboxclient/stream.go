@@ -39,8 +39,9 @@ func Stream(dial func(context.Context) (io.ReadWriteCloser, error)) Carrier {
 func newStream(dial func(context.Context) (io.ReadWriteCloser, error), silence time.Duration) *streamCarrier {
 	ctx, cancel := context.WithCancel(context.Background())
 	transport := &http.Transport{
-		Protocols:          new(http.Protocols),
-		DisableCompression: true,
+		Protocols:              new(http.Protocols),
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: maxReplyHeaders,
 		HTTP2: &http.HTTP2Config{
 			MaxReceiveBufferPerStream: streamWindow,
 			// Room for others beside a reply that nobody is reading.

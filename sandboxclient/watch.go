@@ -73,7 +73,7 @@ func (w *watcher) read(s *session, r *wire.Reader) error {
 			return err
 		}
 		for i := range changes.List {
-			if err := changes.List[i].Check(); err != nil {
+			if err := wire.CheckChange(&changes.List[i]); err != nil {
 				return err
 			}
 			changes.List[i].Stamp = s.lift(changes.List[i].Stamp)

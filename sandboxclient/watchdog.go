@@ -2,6 +2,7 @@ package sandboxclient
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -73,8 +74,11 @@ func (b *watchedBody) Close() error {
 }
 
 func (b *watchedBody) explain(err error) error {
-	if err != nil && b.ctx.Err() != nil {
-		return context.Cause(b.ctx)
+	switch {
+	case err == nil || b.ctx.Err() == nil:
+		return err
+	case errors.Is(err, ErrNotSent):
+		return fmt.Errorf("%w: %w", ErrNotSent, context.Cause(b.ctx))
 	}
-	return err
+	return context.Cause(b.ctx)
 }

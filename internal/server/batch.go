@@ -23,7 +23,12 @@ func (*Server) batch(ctx context.Context, c *call) error {
 	defer batch.End()
 	batch.Emit = c.sendListing
 	for _, op := range ops {
-		if err := errors.Join(ctx.Err(), c.sendResult(batch.Do(ctx, op))); err != nil {
+		result := batch.Do(ctx, op)
+		// A walk that was cut short must not pass for one that has ended.
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := c.sendResult(result); err != nil {
 			return err
 		}
 	}
@@ -33,13 +38,19 @@ func (*Server) batch(ctx context.Context, c *call) error {
 // readOps reads the whole request, so that one that breaks off does nothing.
 func readOps(in *wire.Reader) ([]wire.Op, error) {
 	var ops []wire.Op
-	for len(ops) <= wire.MaxBatch {
+	for dirs := 0; len(ops) <= wire.MaxBatch; {
 		op, err := in.NextOp()
 		if errors.Is(err, io.EOF) {
 			return ops, nil
 		}
 		if err != nil {
 			return nil, err
+		}
+		if walk, ok := op.(*wire.Walk); ok {
+			// One byte of the request can stand for a whole File.
+			if dirs += len(walk.Dirs); dirs > wire.MaxWalkDirs {
+				return nil, wire.Errorf(wire.CodeTooLarge, "the walks of a batch may start from %d directories", wire.MaxWalkDirs)
+			}
 		}
 		ops = append(ops, op)
 	}
@@ -71,11 +82,11 @@ func (c *call) orderedBatch(ctx context.Context, ops []wire.Op) error {
 func (ss *session) run(t *turn, ops []wire.Op) {
 	batch := ss.files.Begin()
 	defer t.finish()
+	defer ss.rearm()
 	defer batch.End()
 	for i, op := range ops {
 		if i == len(ops)-1 && wire.Lingers(op) {
-			batch.End()
-			t.pass()
+			batch.Pass = t.pass
 		}
 		if t.full() {
 			t.add(&wire.Result{Err: errRemembered})
@@ -99,7 +110,7 @@ func (c *call) sendListing(listing *wire.Listing) error {
 	for rest := listing.Entries; ; {
 		n := 0
 		for room := wire.MaxHeader / 4; n < len(rest) && room > 0; n++ {
-			room -= rest[n].Weight()
+			room -= wire.EntryWeight(&rest[n])
 		}
 		page := *listing
 		page.Entries, page.Continued, rest = rest[:n], n < len(rest), rest[n:]

@@ -115,7 +115,7 @@ func (t *turn) full() bool {
 
 func (t *turn) add(result *wire.Result) {
 	t.results = append(t.results, result)
-	weight := result.Weight()
+	weight := wire.ResultWeight(result)
 	o := t.order
 	o.mu.Lock()
 	defer o.mu.Unlock()

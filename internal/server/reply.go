@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 // stallLimit is how long a client may neither send the rest of its request nor
 // take more of the reply. It would have tried again long before.
 const stallLimit = 2 * time.Minute
+
+var errRequestTooLarge = wire.Errorf(wire.CodeTooLarge, "a request may hold %d bytes", wire.MaxRequest)
 
 // reply writes the frames that answer one request, with heartbeats between them.
 type reply struct {
@@ -37,8 +40,25 @@ func newReply(w http.ResponseWriter) *reply {
 // refuse answers a request on which nothing has been done.
 func refuse(w http.ResponseWriter, e *wire.Error) {
 	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(e.Status())
+	w.WriteHeader(status(e.Code))
 	_ = json.NewEncoder(w).Encode(e) //nolint:errchkjson // A client that has left needs no answer.
+}
+
+func status(code wire.Code) int {
+	switch code {
+	case wire.CodeBusy:
+		return http.StatusConflict
+	case wire.CodeUnauthorized:
+		return http.StatusUnauthorized
+	case wire.CodeSessionLost, wire.CodeWorkspaceGone:
+		return http.StatusGone
+	case wire.CodeTooLarge:
+		return http.StatusRequestEntityTooLarge
+	case wire.CodeUnavailable:
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusBadRequest
+	}
 }
 
 // guard limits how long the request's body may stall.
@@ -52,8 +72,13 @@ type guardedBody struct {
 func (b guardedBody) Read(p []byte) (int, error) {
 	_ = b.control.SetReadDeadline(time.Now().Add(stallLimit))
 	n, err := b.Reader.Read(p)
-	// A deadline that stayed would end a request that is merely long.
-	_ = b.control.SetReadDeadline(time.Time{})
+	if _, past := errors.AsType[*http.MaxBytesError](err); past {
+		return n, errRequestTooLarge
+	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		// A deadline that stayed would end a request that is merely long.
+		_ = b.control.SetReadDeadline(time.Time{})
+	}
 	return n, err
 }
 

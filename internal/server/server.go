@@ -12,6 +12,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -85,7 +86,7 @@ func New(config Config) (*Server, error) {
 	hub := watch.New(root, cmp.Or(config.MaxWatches, DefaultMaxWatches), config.Logger)
 	s := &Server{
 		config: config, incarnation: rand.Text(), commands: commands,
-		workspace: &files.Workspace{Root: root, Hub: hub, Privileged: mayChown(), Tools: config.Tools},
+		workspace: &files.Workspace{Root: root, Hub: hub, Privileged: mayChown(), MaxHandles: maxHandles(), Tools: config.Tools},
 		routes:    http.NewServeMux(), admitted: semaphore.NewWeighted(requestBudget), sessions: map[string]*session{},
 	}
 	s.route(wire.RouteHello, s.hello)
@@ -100,7 +101,7 @@ func New(config Config) (*Server, error) {
 	protocols.SetUnencryptedHTTP2(true)
 	const window = 16 << 20
 	s.http = &http.Server{
-		Handler: s, Protocols: &protocols,
+		Handler: s, Protocols: &protocols, DisableGeneralOptionsHandler: true,
 		HTTP2:             &http.HTTP2Config{MaxReceiveBufferPerStream: window, MaxReceiveBufferPerConnection: window, MaxConcurrentStreams: 1024},
 		ReadHeaderTimeout: time.Minute, IdleTimeout: 10 * time.Minute, MaxHeaderBytes: 16 << 10,
 		ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
@@ -112,6 +113,16 @@ func mayChown() bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err == nil && sets[0].Effective&(1<<unix.CAP_CHOWN) != 0
+}
+
+// maxHandles leaves a quarter of the descriptors to connections and lookups. A
+// session that took them all could not be reached even to close one.
+func maxHandles() int {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return wire.MaxHandles
+	}
+	return int(min(limit.Cur/4*3, wire.MaxHandles))
 }
 
 // Handle adds a route of the caller's, behind the token.
@@ -155,6 +166,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		// Equal lengths keep the token's own length out of the timing.
 		got, want := sha256.Sum256([]byte(req.Header.Get("Authorization"))), sha256.Sum256([]byte("Bearer "+s.config.Token))
 		if subtle.ConstantTimeCompare(got[:], want[:]) == 0 {
+			// A stranger may not keep a connection, by idling or with a body that never ends.
+			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(time.Second))
+			w.Header().Set("Connection", "close")
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			refuse(w, wire.Errorf(wire.CodeUnauthorized, "the server refused the token"))
 			return
@@ -172,6 +186,10 @@ type call struct {
 	session *session
 }
 
+// errBrokeOff ends the reply of a handler that panics. It must not be a refusal,
+// which says that nothing was done.
+var errBrokeOff = errors.New("the server failed while it answered")
+
 func (s *Server) route(path string, handle func(context.Context, *call) error) {
 	s.routes.HandleFunc("POST "+path, func(w http.ResponseWriter, req *http.Request) {
 		weight := max(req.ContentLength, leastRequest)
@@ -179,17 +197,23 @@ func (s *Server) route(path string, handle func(context.Context, *call) error) {
 			weight = wire.MaxRequest
 		}
 		if weight > wire.MaxRequest {
-			refuse(w, wire.Errorf(wire.CodeTooLarge, "a request may hold %d bytes", wire.MaxRequest))
+			refuse(w, errRequestTooLarge)
 			return
 		}
-		if !s.admitted.TryAcquire(weight) {
-			refuse(w, wire.Errorf(wire.CodeBusy, "the server is busy"))
-			return
-		}
-		defer s.admitted.Release(weight)
 		c := &call{reply: newReply(w)}
-		c.in = wire.NewReader(c.guard(http.MaxBytesReader(w, req.Body, wire.MaxRequest)))
-		c.finish(handle(req.Context(), c))
+		body := c.guard(http.MaxBytesReader(w, req.Body, wire.MaxRequest))
+		var err error = wire.Errorf(wire.CodeBusy, "the server is busy")
+		defer func() { c.finish(err) }()
+		if s.admitted.TryAcquire(weight) {
+			defer s.admitted.Release(weight)
+			c.in, err = wire.NewReader(body), errBrokeOff
+			err = handle(req.Context(), c)
+		}
+		if err != nil {
+			// A client that is still sending would get a reset in place of the
+			// refusal, and could not tell that nothing was done.
+			_, _ = io.Copy(io.Discard, body)
+		}
 	})
 }
 

@@ -58,7 +58,7 @@ func (s *Server) hello(_ context.Context, c *call) error {
 		Path: root.Path(), Root: *attr, Now: time.Now().UnixNano(),
 		UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Privileged: s.workspace.Privileged,
 		Limits: wire.Limits{
-			Payload: wire.MaxPayload, Request: wire.MaxRequest, Batch: wire.MaxBatch, Handles: wire.MaxHandles,
+			Payload: wire.MaxPayload, Request: wire.MaxRequest, Batch: wire.MaxBatch, Handles: s.workspace.MaxHandles,
 			Remembered: wire.MaxRemembered, Entries: wire.MaxEntries, Changes: wire.MaxChanges,
 		},
 	}, nil)
@@ -117,6 +117,18 @@ func (ss *session) renew() {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	ss.heard = time.Now()
+	ss.rearmLocked()
+}
+
+// rearm follows work that may have outlasted the lease, so that a lock which it
+// was granted lapses too.
+func (ss *session) rearm() {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	ss.rearmLocked()
+}
+
+func (ss *session) rearmLocked() {
 	if ss.lapsed {
 		ss.lapsed = false
 		ss.expiry.Reset(ss.lease)

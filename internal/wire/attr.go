@@ -39,8 +39,8 @@ func (a *Attr) IsRegular() bool { return a.Type() == syscall.S_IFREG }
 // IsSymlink reports whether the file is a symbolic link.
 func (a *Attr) IsSymlink() bool { return a.Type() == syscall.S_IFLNK }
 
-// Check refuses attributes that no file can have.
-func (a *Attr) Check() error {
+// CheckAttr refuses attributes that no file can have.
+func CheckAttr(a *Attr) error {
 	switch a.Type() {
 	case syscall.S_IFREG, syscall.S_IFDIR, syscall.S_IFLNK, syscall.S_IFIFO, syscall.S_IFSOCK, syscall.S_IFCHR, syscall.S_IFBLK:
 	default:
@@ -66,8 +66,8 @@ type Entry struct {
 	Aside bool
 }
 
-// Weight returns an upper bound on the entry's size in a frame.
-func (e *Entry) Weight() int {
+// EntryWeight returns an upper bound on an entry's size in a frame.
+func EntryWeight(e *Entry) int {
 	const numbers = 128
 	if e.Attr == nil {
 		return numbers + len(e.Name)
@@ -82,7 +82,7 @@ type Listing struct {
 	Stamp   uint64
 	Dir     Attr
 	Entries []Entry
-	// Complete says that there are no other names. They are then sorted.
+	// Complete says that there are no other names. They are then sorted, and all exist.
 	Complete bool
 	// Continued says that the next frame has more of the same listing.
 	Continued bool
@@ -91,17 +91,20 @@ type Listing struct {
 // Kind implements [Message].
 func (*Listing) Kind() Kind { return KindListing }
 
-// Check refuses a listing that no directory can have.
-func (l *Listing) Check() error {
-	if err := l.Dir.Check(); err != nil {
+// CheckListing refuses a listing that no directory can have.
+func CheckListing(l *Listing) error {
+	if err := CheckAttr(&l.Dir); err != nil {
 		return err
 	}
 	if !l.Dir.IsDir() {
 		return Errorf(CodeProtocol, "a listing of something that is not a directory")
 	}
-	for i := range l.Entries {
-		if err := checkEntry(l.Entries[i].Name, l.Entries[i].Attr); err != nil {
+	for i, e := range l.Entries {
+		if err := checkEntry(e.Name, e.Attr); err != nil {
 			return err
+		}
+		if l.Complete && (e.Attr == nil || i > 0 && e.Name <= l.Entries[i-1].Name) {
+			return Errorf(CodeProtocol, "a complete listing in which %.300q is missing, repeated or out of order", e.Name)
 		}
 	}
 	return nil
@@ -114,7 +117,7 @@ func checkEntry(name string, attr *Attr) error {
 	if attr == nil {
 		return nil
 	}
-	return attr.Check()
+	return CheckAttr(attr)
 }
 
 // ValidName reports whether a directory can hold name.

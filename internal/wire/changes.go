@@ -81,17 +81,17 @@ func (*Watch) Kind() Kind { return KindWatch }
 // Kind implements [Message].
 func (*Changes) Kind() Kind { return KindChanges }
 
-// Check refuses a change that cannot have happened.
-func (c *Change) Check() error {
+// CheckChange refuses a change that cannot have happened.
+func CheckChange(c *Change) error {
 	switch {
 	case c.Event > Rescan, c.From != nil && !ValidName(c.From.Name):
-		return Errorf(CodeProtocol, "an impossible change")
-	case c.Event == Rescan:
-		return nil
-	case c.Event != Self:
+	case c.Event < Self:
 		return checkEntry(c.Name, c.Attr)
+	case c.Name != "":
 	case c.Attr == nil:
 		return nil
+	case c.Event == Self && c.Attr.IsDir():
+		return CheckAttr(c.Attr)
 	}
-	return c.Attr.Check()
+	return Errorf(CodeProtocol, "an impossible change")
 }

@@ -3,7 +3,6 @@ package wire
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"syscall"
 	"unicode"
@@ -116,24 +115,6 @@ func (e *Error) Unwrap() []error { return []error{e.Code, ErrnoOf(e)} }
 // Transient reports whether the same request may succeed later.
 func (e *Error) Transient() bool {
 	return e.Code == CodeBusy || e.Code == CodeUnavailable || e.Code == CodeSessionLost
-}
-
-// Status returns the HTTP status of a request that fails with e.
-func (e *Error) Status() int {
-	switch e.Code {
-	case CodeBusy:
-		return http.StatusConflict
-	case CodeUnauthorized:
-		return http.StatusUnauthorized
-	case CodeSessionLost, CodeWorkspaceGone:
-		return http.StatusGone
-	case CodeTooLarge:
-		return http.StatusRequestEntityTooLarge
-	case CodeUnavailable:
-		return http.StatusServiceUnavailable
-	default:
-		return http.StatusBadRequest
-	}
 }
 
 // Cleaned returns a peer's error in a form that is safe to print, and to hand

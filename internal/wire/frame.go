@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/fxamacker/cbor/v2"
 )
@@ -137,10 +138,13 @@ type Reader struct {
 	src     *bufio.Reader
 	header  []byte
 	payload []byte
+
+	began      time.Time
+	heartbeats int
 }
 
 // NewReader returns a reader of the frames in src.
-func NewReader(src io.Reader) *Reader { return &Reader{src: bufio.NewReader(src)} }
+func NewReader(src io.Reader) *Reader { return &Reader{src: bufio.NewReader(src), began: time.Now()} }
 
 // Next moves to the next frame that is not a heartbeat. It returns io.EOF if
 // the input ends between frames, and a failure frame as its *Error.
@@ -166,6 +170,9 @@ func (r *Reader) Next() (Kind, error) {
 		}
 		switch kind := Kind(prefix[0]); kind {
 		case KindHeartbeat:
+			if err := r.countHeartbeat(); err != nil {
+				return 0, err
+			}
 		case KindFailure:
 			failure := new(Error)
 			if err := r.Decode(failure); err != nil {
@@ -176,6 +183,17 @@ func (r *Reader) Next() (Kind, error) {
 			return kind, nil
 		}
 	}
+}
+
+// countHeartbeat refuses more heartbeats than any clock would send. Compressed,
+// they cost the sender nothing, and would keep a processor busy here.
+func (r *Reader) countHeartbeat() error {
+	const burst = 4096
+	r.heartbeats++
+	if len(r.header) > 0 || len(r.payload) > 0 || r.heartbeats > burst+int(time.Since(r.began).Milliseconds()) {
+		return Errorf(CodeProtocol, "heartbeats are not empty, or come in a flood")
+	}
+	return nil
 }
 
 func (r *Reader) fill(parts ...[]byte) error {

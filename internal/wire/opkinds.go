@@ -51,9 +51,9 @@ var operations = map[Kind]struct {
 	kindList:     {Reads, false, func() Op { return new(List) }},
 	kindWalk:     {Reads, false, func() Op { return new(Walk) }},
 	kindOpen:     {Reads, true, func() Op { return new(Open) }},
-	kindRead:     {Reads, false, func() Op { return new(Read) }},
+	kindRead:     {Reads, true, func() Op { return new(Read) }},
 	kindSeek:     {Reads, false, func() Op { return new(Seek) }},
-	kindXattrs:   {Reads, false, func() Op { return new(Xattrs) }},
+	kindXattrs:   {Reads, true, func() Op { return new(Xattrs) }},
 	kindStatFS:   {Reads, false, func() Op { return new(StatFS) }},
 	kindCreate:   {Mutates, true, func() Op { return new(Create) }},
 	kindMake:     {Mutates, true, func() Op { return new(Make) }},
@@ -83,10 +83,12 @@ func ClassOf(ops ...Op) Class {
 }
 
 // Lingers reports whether op may take long. If it is the last of its batch, the
-// next batch does not wait for it.
+// next batch waits only until it has begun.
 func Lingers(op Op) bool {
-	switch op.(type) {
-	case *Fsync, *Lock, *Sync, *Tool:
+	switch op := op.(type) {
+	case *Lock:
+		return op.Range.Type != Unlocked
+	case *Fsync, *Sync, *Tool:
 		return true
 	}
 	return false

@@ -86,8 +86,8 @@ type Open struct {
 	From Handle
 }
 
-// Read gives up to Size bytes from Offset, fewer only at the end of the file.
-// [Result.Bytes] returns them.
+// Read gives Attr and up to Size bytes from Offset, fewer only at the end of the
+// file. [Result.Bytes] returns them.
 type Read struct {
 	File
 	Offset int64
@@ -101,7 +101,7 @@ type Seek struct {
 	Hole   bool
 }
 
-// Xattrs gives all of a file's extended attributes in the user namespace.
+// Xattrs gives Attr and all of a file's extended attributes in the user namespace.
 type Xattrs struct{ File }
 
 // StatFS gives Space.

@@ -53,12 +53,16 @@ func (r *Result) Failure() error {
 	return r.Err
 }
 
-// Weight returns about how much memory the result takes.
-func (r *Result) Weight() int {
-	weight := 256 + cap(r.Data)
+// ResultWeight returns about how much memory a result takes.
+func ResultWeight(r *Result) int {
+	weight := 256
+	if r.Data != nil {
+		// The zeros that SetBytes cut off are still behind the slice.
+		weight += int(r.Offset) + cap(r.Data)
+	}
 	for _, listing := range r.Listings {
 		for i := range listing.Entries {
-			weight += listing.Entries[i].Weight()
+			weight += EntryWeight(&listing.Entries[i])
 		}
 	}
 	for _, x := range r.Xattrs {
@@ -68,7 +72,7 @@ func (r *Result) Weight() int {
 }
 
 // SetBytes stores bytes that were read, less long runs of zeros at either end.
-func (r *Result) SetBytes(data []byte) {
+func SetBytes(r *Result, data []byte) {
 	var zeros [4096]byte
 	r.Size, r.Offset = int64(len(data)), 0
 	for bytes.HasPrefix(data, zeros[:]) {
@@ -90,15 +94,15 @@ func (r *Result) Bytes() []byte {
 	return data
 }
 
-// Check refuses a result that cannot be the answer to op.
-func (r *Result) Check(op Op) error {
+// CheckResult refuses a result that cannot be the answer to op, and cleans a failure.
+func CheckResult(r *Result, op Op) error {
 	if r.Attr != nil {
-		if err := r.Attr.Check(); err != nil {
+		if err := CheckAttr(r.Attr); err != nil {
 			return err
 		}
 	}
 	if r.Err != nil {
-		r.Err, r.Data, r.Offset, r.Size = r.Err.Cleaned(), nil, 0, 0
+		*r = Result{Err: r.Err.Cleaned(), Stamp: r.Stamp, Attr: r.Attr, Listings: r.Listings}
 		return nil
 	}
 	if r.Offset < 0 || r.Size < 0 || (r.Attr == nil && operations[op.Kind()].givesAttr) || !r.fits(op) {
@@ -108,9 +112,12 @@ func (r *Result) Check(op Op) error {
 }
 
 func (r *Result) fits(op Op) bool {
+	if len(r.Xattrs) > 0 && op.Kind() != kindXattrs {
+		return false
+	}
 	switch op := op.(type) {
 	case *Tool:
-		return true
+		return r.Size == 0 && r.Offset == 0
 	case *Read:
 		return r.holds(op.Size)
 	case *Open:

@@ -32,12 +32,13 @@ const (
 	MaxRequest  = 16 << 20 // bytes in a request
 	MaxBatch    = 1024     // operations in a request
 	MaxHandles  = 1 << 16  // open handles and lock owners in a session
+	MaxWalkDirs = 1 << 16  // directories that the walks of a request start from
 	MaxSessions = 1024
 	// MaxRemembered and MaxRememberedBytes bound the batches whose results a
 	// session has not yet acknowledged.
 	MaxRemembered      = 4096
 	MaxRememberedBytes = 128 << 20
-	MaxEntries         = 1 << 21 // names in a directory, and in one reply
+	MaxEntries         = 1 << 20 // names in a directory
 	MaxChanges         = 1 << 16 // changes kept for clients that are behind
 	MaxName            = 255
 	MaxLinkTarget      = 4095

@@ -40,7 +40,7 @@ func readInto(r *wire.Result, f *file, offset int64, size int) error {
 		}
 		got += n
 	}
-	r.SetBytes(buf[:got])
+	wire.SetBytes(r, buf[:got])
 	return nil
 }
 

@@ -18,6 +18,8 @@ type file struct {
 	kind uint32
 	// path is how it was reached.
 	path []string
+	// covered says that changes in this directory reach the session's watcher.
+	covered bool
 
 	opened bool
 	access wire.Access
@@ -162,8 +164,8 @@ func (s *Session) room() error {
 	if s.closed {
 		return wire.Errorf(wire.CodeSessionLost, "the session has ended")
 	}
-	if len(s.handles)+len(s.locks) >= wire.MaxHandles {
-		full := wire.Errorf(wire.CodeLimit, "a session may have %d files open", wire.MaxHandles)
+	if len(s.handles)+len(s.locks) >= s.MaxHandles {
+		full := wire.Errorf(wire.CodeLimit, "a session may have %d files open", s.MaxHandles)
 		full.Errno = unix.ENFILE
 		return full
 	}

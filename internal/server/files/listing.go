@@ -20,10 +20,25 @@ func (s *Session) enter(dir *file, names ...string) error {
 			return err
 		}
 	}
-	if s.watching.Load() {
-		s.Hub.Cover(dir.fd, dir.id, dir.path)
-	}
+	s.cover(dir)
 	return nil
+}
+
+func (s *Session) cover(dir *file) {
+	if !dir.covered && s.watching.Load() {
+		s.Hub.Cover(dir.fd, dir.id, dir.path)
+		dir.covered = true
+	}
+}
+
+// stampIn dates a look into dir. A watch may have begun since dir was entered,
+// and what is newer than its reset must be covered.
+func (s *Session) stampIn(dir *file) uint64 {
+	if stamp := s.Hub.Stamp(); dir.covered || !s.watching.Load() {
+		return stamp
+	}
+	s.cover(dir)
+	return s.Hub.Stamp()
 }
 
 func (s *Session) observe(dir *file, name string) (*wire.Attr, error) {
@@ -35,7 +50,7 @@ func (s *Session) observe(dir *file, name string) (*wire.Attr, error) {
 
 // show adds to r what some names in a directory that has been entered lead to.
 func (s *Session) show(dir *file, r *wire.Result, names ...string) error {
-	listing, err := s.listingOf(dir, s.Hub.Stamp(), names, false)
+	listing, err := s.listingOf(dir, s.stampIn(dir), names, false)
 	if err == nil {
 		r.Listings = append(r.Listings, listing)
 	}
@@ -67,7 +82,7 @@ func (s *Session) listAll(dir *file, limit int, above *ignoreRules) (*wire.Listi
 	if err := s.enter(dir); err != nil {
 		return nil, nil, err
 	}
-	stamp := s.Hub.Stamp()
+	stamp := s.stampIn(dir)
 	names, err := tree.Names(dir.fd, limit)
 	if err != nil {
 		return nil, nil, err
@@ -123,7 +138,8 @@ func (b *Batch) walk(ctx context.Context, op *wire.Walk) error {
 	for _, ref := range op.Dirs {
 		queue = append(queue, stop{ref: wire.File{Path: ref.Path, ID: ref.ID}})
 	}
-	for budget := min(op.Budget, wire.MaxEntries/2); len(queue) > 0 && budget > 0 && ctx.Err() == nil; queue = queue[1:] {
+	total := min(op.Budget, wire.MaxEntries/2)
+	for budget := total; len(queue) > 0 && budget > 0 && ctx.Err() == nil; queue = queue[1:] {
 		budget--
 		next := queue[0]
 		dir, err := b.resolve(next.ref)
@@ -133,10 +149,10 @@ func (b *Batch) walk(ctx context.Context, op *wire.Walk) error {
 		if next.above == nil {
 			next.above = b.rulesAbove(dir)
 		}
-		listing, rules, err := b.listAll(dir, max(budget, op.Budget/4), next.above)
+		listing, rules, err := b.listAll(dir, max(budget, total/4), next.above)
 		dir.release()
 		if errors.Is(err, tree.ErrTooMany) {
-			budget -= op.Budget / 16
+			budget -= total / 16
 		}
 		if err != nil {
 			continue

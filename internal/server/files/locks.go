@@ -54,18 +54,18 @@ func (b *Batch) lock(ctx context.Context, f *file, op *wire.Lock, r *wire.Result
 	defer b.leaveLock(key, owner)
 	for deadline := time.Now().Add(min(op.Wait, maxLockWait)); ; time.Sleep(retryLockEvery) {
 		r.Tenure, err = b.tryLock(key, owner, op.Range)
-		if !errors.Is(err, unix.EAGAIN) {
+		if !errors.Is(err, unix.EAGAIN) || errors.Is(err, errLocked) {
 			break
 		}
 		if ctx.Err() != nil || time.Now().After(deadline) {
 			return errLocked
 		}
-		// What happens to the file during the wait is the rival's doing.
-		b.End()
+		// This also ends the claim: what happens to the file now is the rival's doing.
+		b.linger()
 	}
 	if err == nil {
-		b.End()
-		r.Through = b.watcher.Sync(true)
+		b.linger()
+		r.Through = b.sync(true)
 	}
 	return err
 }

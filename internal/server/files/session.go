@@ -18,6 +18,8 @@ type Workspace struct {
 	Hub  *watch.Hub
 	// Privileged says that the server may give files away.
 	Privileged bool
+	// MaxHandles bounds the open files and lock owners of each session.
+	MaxHandles int
 	// Tools, if not nil, performs Tool operations.
 	Tools func(ctx context.Context, request []byte) ([]byte, error)
 }
@@ -34,14 +36,19 @@ type Session struct {
 	handles map[wire.Handle]*file
 	locks   map[lockKey]*lockOwner
 	closed  bool
+	// streams ends with the tenure.
+	streams    context.Context
+	endStreams context.CancelFunc
 }
 
 // NewSession returns a session that holds nothing.
 func NewSession(w *Workspace) *Session {
-	return &Session{
+	s := &Session{
 		Workspace: w, watcher: w.Hub.NewWatcher(), tenure: newTenure(),
 		handles: map[wire.Handle]*file{}, locks: map[lockKey]*lockOwner{},
 	}
+	s.streams, s.endStreams = context.WithCancel(context.Background())
+	return s
 }
 
 func newTenure() wire.Tenure { return wire.Tenure(rand.Uint64() | 1) }
@@ -53,16 +60,30 @@ func (s *Session) Tenure() wire.Tenure {
 	return s.tenure
 }
 
-// Watch passes changes to send, as [watch.Watcher.Send] does.
+var errLapsed = wire.Errorf(wire.CodeUnavailable, "the lease lapsed, which ended the stream of changes")
+
+// Watch passes changes to send, as [watch.Watcher.Send] does, until the tenure
+// ends: after that, a stream would promise changes that nobody is looking for.
 func (s *Session) Watch(ctx context.Context, req *wire.Watch, send func(*wire.Changes) error) error {
 	after := req.After
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	s.mu.Lock()
+	defer context.AfterFunc(s.streams, func() { cancel(errLapsed) })()
 	if !s.closed && !s.watching.Swap(true) {
 		s.Hub.Join()
 		after = 0
 	}
 	s.mu.Unlock()
 	return s.watcher.Send(ctx, after, req.Follow, send)
+}
+
+// sync does no work for a session that is not watching, and so caches nothing.
+func (s *Session) sync(quick bool) (through uint64) {
+	if s.watching.Load() {
+		s.Hub.Search(quick)
+	}
+	return s.watcher.Hurry()
 }
 
 // Lapse ends the tenure, and with it all that the session holds against others.
@@ -74,6 +95,8 @@ func (s *Session) Lapse() {
 	for key := range s.locks {
 		s.dropLocks(key)
 	}
+	s.endStreams()
+	s.streams, s.endStreams = context.WithCancel(context.Background())
 	if s.watching.Swap(false) {
 		s.Hub.Leave()
 	}
@@ -98,6 +121,9 @@ type Batch struct {
 	claims *watch.Claims
 	// Emit takes the listings of a Walk as they are made.
 	Emit func(*wire.Listing) error
+	// Pass, if not nil, lets the next batch begin. An operation that lingers calls
+	// it once nothing that follows can change its meaning.
+	Pass func()
 }
 
 // Begin starts a batch, which End must end.
@@ -105,6 +131,13 @@ func (s *Session) Begin() *Batch { return &Batch{Session: s, claims: s.watcher.C
 
 // End logs the events that the batch has caused so far as the session's own.
 func (b *Batch) End() { b.claims.Settle() }
+
+func (b *Batch) linger() {
+	if b.End(); b.Pass != nil {
+		b.Pass()
+		b.Pass = nil
+	}
+}
 
 // Do performs one operation.
 func (b *Batch) Do(ctx context.Context, op wire.Op) *wire.Result {
@@ -127,13 +160,14 @@ func (b *Batch) dispatch(ctx context.Context, op wire.Op, r *wire.Result) (err e
 		b.close(op.Handle)
 		return nil
 	case *wire.Sync:
-		b.End()
-		r.Through = b.watcher.Sync(op.Quick)
+		b.linger()
+		r.Through = b.sync(op.Quick)
 		return nil
 	case *wire.Tool:
 		if b.Tools == nil {
 			return wire.Errorf(wire.CodeProtocol, "this server has no file tools")
 		}
+		b.linger()
 		if r.Data, err = b.Tools(ctx, op.Data); len(r.Data) > wire.MaxPayload {
 			r.Data, err = nil, wire.Errorf(wire.CodeTooLarge, "the tool's reply is past the limit of %d bytes", wire.MaxPayload)
 		}
@@ -184,6 +218,7 @@ func (b *Batch) dispatchOn(ctx context.Context, f *file, op wire.Op, r *wire.Res
 	case *wire.SetXattr:
 		return b.change(f, r, func() error { return setXattr(f, op) })
 	case *wire.Fsync:
+		b.linger()
 		return fsync(f, op)
 	case *wire.Lock:
 		return b.lock(ctx, f, op, r)

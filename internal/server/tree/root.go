@@ -2,8 +2,8 @@
 //
 // Paths are walked one name at a time from a descriptor of the root, without
 // following symbolic links and without "..", so no link or rename, however it
-// is timed, leads a walk out. What is done to a file afterwards goes through its
-// descriptor.
+// is timed, leads a walk to a file that was not beneath the root. What is done to
+// a file afterwards goes through its descriptor, wherever it is moved meanwhile.
 package tree
 
 import (

@@ -35,6 +35,9 @@ type Hub struct {
 	lastScrub time.Time
 	scrubCost time.Duration
 	mappers   mappers
+	// searched is the stamp at which the latest Search began.
+	searched    uint64
+	searchedAll bool
 
 	mu       sync.Mutex
 	inotify  *inotify

@@ -93,7 +93,7 @@ func (w *Watcher) Send(ctx context.Context, after uint64, follow bool, send func
 		case <-grown:
 		case <-time.After(sweepEvery):
 		case <-ctx.Done():
-			return ctx.Err()
+			return context.Cause(ctx)
 		}
 	}
 }
@@ -124,22 +124,13 @@ func (w *Watcher) next(after uint64) (*wire.Changes, <-chan struct{}) {
 	return changes, l.grown
 }
 
-// Sync brings the log up to date, and returns the position of its end. A quick
-// one leaves out the scrub if the tree is so large that it would be felt.
-func (w *Watcher) Sync(quick bool) uint64 {
-	h := w.hub
-	h.sweeping.Lock()
-	h.Drain()
-	const unfelt = 5 * time.Millisecond
-	h.sweep(!quick || h.scrubCost < unfelt)
-	h.reportMapped(quick)
-	h.sweeping.Unlock()
-
-	h.mu.Lock()
-	defer h.mu.Unlock()
+// Hurry ends the watcher's pause, and returns the position of the log's end.
+func (w *Watcher) Hurry() uint64 {
 	select {
 	case w.urgent <- struct{}{}:
 	default:
 	}
-	return max(h.log.end, 1)
+	w.hub.mu.Lock()
+	defer w.hub.mu.Unlock()
+	return max(w.hub.log.end, 1)
 }

@@ -35,6 +35,22 @@ func (h *Hub) sweepRegularly(ctx context.Context) {
 	}
 }
 
+// Search brings the log up to date. A quick one leaves out the scrub if the tree
+// is so large that it would be felt. Callers that wait together share one search.
+func (h *Hub) Search(quick bool) {
+	asked := h.Stamp()
+	h.sweeping.Lock()
+	defer h.sweeping.Unlock()
+	if h.searched > asked && (quick || h.searchedAll) {
+		return
+	}
+	const unfelt = 5 * time.Millisecond
+	h.searched, h.searchedAll = h.Stamp(), !quick
+	h.Drain()
+	h.sweep(!quick || h.scrubCost < unfelt)
+	h.reportMapped(quick)
+}
+
 func (h *Hub) sweep(scrub bool) {
 	began := time.Now()
 	h.mu.Lock()
