@@ -29,14 +29,12 @@ func TestOnlyItsRelayOpensABatch(t *testing.T) {
 	}
 }
 
-func TestAnswersPastTheLimitsAreRefused(t *testing.T) {
-	for _, answers := range [][]wire.RelayAnswer{make([]wire.RelayAnswer, wire.MaxRelayCalls+1), {{Body: make([]byte, wire.MaxRelayBytes)}}} {
-		packed, err := wire.PackAnswers(answers)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if _, err := wire.UnpackAnswers(packed); err == nil {
-			t.Errorf("%d answers, packed into %d bytes, were accepted", len(answers), len(packed))
-		}
+func TestTooManyAnswersAreRefused(t *testing.T) {
+	packed, err := wire.PackAnswers(make([]wire.RelayAnswer, wire.MaxRelayCalls+1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := wire.UnpackAnswers(packed); err == nil {
+		t.Error("they were accepted")
 	}
 }

@@ -1,0 +1,52 @@
+package sandboxclient_test
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"log/slog"
+	"net/http/httptest"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sandmount/sandmount/internal/server"
+	"github.com/sandmount/sandmount/internal/server/servertest"
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+// TCP dials nothing until it is used.
+func TestTCPRefusesWhatWouldExposeTheToken(t *testing.T) {
+	t.Parallel()
+	for url, token := range map[string]string{
+		"http://sandbox.invalid:7070":          "hunter2",
+		"https://user:hunter2@sandbox.invalid": "hunter2",
+		"hunter2@127.0.0.1:7070":               "hunter2",
+		"http://127.0.0.1:7070":                "hunter2\n",
+	} {
+		if _, err := sandboxclient.TCP(url, token, nil); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s gave %v", url, err)
+		}
+	}
+}
+
+func TestTLSNeedsATrustedCertificate(t *testing.T) {
+	t.Parallel()
+	s, err := server.New(server.Config{Root: t.TempDir(), Token: "token"})
+	must(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	front := httptest.NewUnstartedServer(s)
+	front.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelWarn)
+	front.StartTLS()
+	t.Cleanup(front.Close)
+
+	wary, err := sandboxclient.TCP(front.URL, "token", &tls.Config{RootCAs: x509.NewCertPool()})
+	must(t, err)
+	_, err = sandboxclient.Connect(t.Context(), wary, sandboxclient.Options{})
+	wantError(t, "an unknown certificate", err, sandboxclient.ErrUnauthorized, syscall.EIO)
+
+	known := x509.NewCertPool()
+	known.AddCert(front.Certificate())
+	trusting, err := sandboxclient.TCP(front.URL, "token", &tls.Config{RootCAs: known})
+	must(t, err)
+	must(t, servertest.Connect(t, trusting, sandboxclient.Options{}).WriteFile(t.Context(), "f", nil, 0o644))
+}
