@@ -34,7 +34,7 @@ func TestOversizedRequestsDoNothing(t *testing.T) {
 	wantLimit(t, err, wire.CodeTooLarge, "1024 operations")
 
 	_, err = p.batch(first, create("f", 1), &wire.Walk{Dirs: make([]wire.File, wire.MaxWalkDirs)}, &wire.Walk{Dirs: make([]wire.File, 1)})
-	wantLimit(t, err, wire.CodeTooLarge, "65536 directories")
+	wantLimit(t, err, wire.CodeTooLarge, "16384 directories")
 
 	full := &wire.Write{Data: make([]byte, wire.MaxPayload)}
 	for _, length := range []int64{wire.MaxRequest + 1, -1} {

@@ -32,7 +32,7 @@ const (
 	MaxRequest  = 16 << 20 // bytes in a request
 	MaxBatch    = 1024     // operations in a request
 	MaxHandles  = 1 << 16  // open handles and lock owners in a session
-	MaxWalkDirs = 1 << 16  // directories that the walks of a request start from
+	MaxWalkDirs = 1 << 14  // directories that the walks of a request start from
 	MaxSessions = 1024
 	// MaxRemembered and MaxRememberedBytes bound the batches whose results a
 	// session has not yet acknowledged.
