@@ -166,7 +166,11 @@ func (c *Cache) learnListing(l *sandboxclient.Listing) {
 			c.learnName(dir, e.Name, nil, l.Stamp)
 		}
 	}
-	d.listed = max(d.listed, d.admit(l.Stamp))
+	if l.Stamp < d.pruned {
+		d.listed = max(d.listed, doubted)
+	} else {
+		d.listed = max(d.listed, l.Stamp)
+	}
 }
 
 func lists(l *sandboxclient.Listing, name string) bool {
@@ -176,13 +180,6 @@ func lists(l *sandboxclient.Listing, name string) bool {
 
 // doubted is the stamp of a fact that is good for one answer, and is never fresh.
 const doubted = 1
-
-func (d *directory) admit(stamp uint64) uint64 {
-	if stamp < d.pruned {
-		return doubted
-	}
-	return stamp
-}
 
 // learnName takes in what a reply says of a name. If that fills a gap in the
 // stream, the difference is all that local watchers will get.
@@ -209,8 +206,9 @@ func (c *Cache) setEntry(e *Entry, attr *sandboxclient.Attr, stamp uint64) bool 
 	if stamp < e.stamp {
 		return false
 	}
-	if e.stamp <= doubted {
-		stamp = e.Dir.dir.admit(stamp)
+	// An absence may rest on a listing alone, in place of a newer one that was dropped.
+	if d := e.Dir.dir; stamp < d.pruned && (e.stamp <= doubted || (e.Inode == nil && n != nil)) {
+		stamp, d.listed = doubted, min(d.listed, doubted)
 	}
 	if n != e.Inode || e.Unknown {
 		// A name that turns up was missing from any listing that the kernel has.
@@ -230,6 +228,10 @@ func (c *Cache) point(e *Entry, n *Inode) {
 	if old := e.Inode; old != nil {
 		old.names = slices.DeleteFunc(old.names, func(other *Entry) bool { return other == e })
 		c.loose = append(c.loose, old)
+		if old.dir != nil && len(old.names) > 0 {
+			// It may now be part of a circle that nothing else leads to.
+			c.lru.touch(old)
+		}
 		// Its link count has changed, and it may no longer be watched.
 		c.notice(old)
 		if d.absent++; d.crowded() {
@@ -237,7 +239,8 @@ func (c *Cache) point(e *Entry, n *Inode) {
 		}
 	}
 	if e.Inode = n; n != nil {
-		n.names = append(n.names, e)
+		// A removal may have been taken for that of its last name.
+		n.names, n.Attr.Nlink = append(n.names, e), max(n.Attr.Nlink, 1)
 		d.absent--
 		d.outdated = true
 	}

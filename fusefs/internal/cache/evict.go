@@ -69,8 +69,7 @@ func (c *Cache) evict() {
 	var spared *Inode
 	for c.charged() > c.budget && c.lru.oldest != nil && c.lru.oldest != spared {
 		n := c.lru.oldest
-		// A directory that is being read would be fetched again for each page.
-		if n.dir != nil && time.Since(n.dir.readAt) < time.Second {
+		if n.beingRead() {
 			if c.lru.touch(n); spared == nil {
 				spared = n
 			}
@@ -79,8 +78,10 @@ func (c *Cache) evict() {
 		c.lru.remove(n)
 		c.dropContent(n)
 		if n.dir != nil {
+			// A directory goes after its children, but in a circle each would wait for the next.
+			circle := n.Depth() == MaxDepth
 			c.prune(n, func(e *Entry) bool {
-				return e.Inode == nil || (!e.Inode.Held() && !e.Inode.Pending() && (e.Inode.dir == nil || e.Inode.Known() == 0))
+				return e.Inode == nil || (!e.Inode.Held() && !e.Inode.Pending() && (e.Inode.dir == nil || e.Inode.Known() == 0 || circle))
 			})
 			if n.Known() == 0 {
 				c.offer(n)
@@ -89,6 +90,10 @@ func (c *Cache) evict() {
 		c.collect()
 	}
 }
+
+// beingRead reports whether n is a directory that, if evicted, would be fetched
+// again for each page of a listing.
+func (n *Inode) beingRead() bool { return n.dir != nil && time.Since(n.dir.readAt) < time.Second }
 
 // crowded reports whether names that lead nowhere have piled up.
 func (d *directory) crowded() bool { return d.absent > 512+(len(d.entries)-d.absent)/2 }
@@ -103,6 +108,8 @@ func (c *Cache) prune(dir *Inode, spare func(*Entry) bool) {
 			continue
 		}
 		if e.Inode != nil || e.Unknown {
+			// The name could now go unnoticed, and stay in the kernel's listing.
+			c.outdateListing(dir)
 			d.pruned, d.listed = max(d.pruned, d.listed), 0
 		}
 		d.pruned = max(d.pruned, e.stamp)

@@ -63,11 +63,15 @@ func (c *Cache) Learn(attr *sandboxclient.Attr, stamp uint64) *Inode {
 	c.latest = max(c.latest, stamp)
 	n := c.inodes[attr.ID]
 	if n == nil || (n.Attr.Type() != attr.Type() && n != c.root) {
+		// The identity has passed from one file to another, and stands for the later.
+		heir := n == nil || stamp >= n.stamp
 		n = &Inode{Attr: *attr, stamp: stamp, changed: stamp, Version: 1}
 		if attr.IsDir() {
 			n.dir = &directory{floor: c.strange.lastChange(attr.ID)}
 		}
-		c.inodes[attr.ID], c.loose = n, append(c.loose, n)
+		if c.loose = append(c.loose, n); heir {
+			c.inodes[attr.ID] = n
+		}
 		return n
 	}
 	if stamp < n.stamp || n.Attr.Type() != attr.Type() {

@@ -1,0 +1,127 @@
+package cache
+
+import (
+	"strconv"
+	"testing"
+
+	"github.com/sandmount/sandmount/sandboxclient"
+)
+
+func TestALateReplyDoesNotReviveANameThatWasDropped(t *testing.T) {
+	m := newModel(t, 1<<20)
+	root := m.files[0]
+	m.learn(m.list(root))
+	m.set(root, "a", m.newFile(sandboxclient.ID{Ino: 2}, false))
+	late := m.list(root, "a")
+	m.set(root, "a", nil)
+	m.sync()
+	m.crowd(m.c.root)
+	m.learn(late)
+	m.sync()
+}
+
+func TestAnEvictedNameDoesNotStayInTheKernelsListing(t *testing.T) {
+	m := newModel(t, 0)
+	root := m.files[0]
+	m.set(root, "a", m.newFile(sandboxclient.ID{Ino: 2}, false))
+	m.sync()
+	m.locked(func() {
+		m.c.LearnResult(m.list(root))
+		m.readDir(m.held[0])
+	})
+	m.set(root, "a", nil)
+	m.sync()
+}
+
+func TestAFileWithAnotherNameKeepsItsLink(t *testing.T) {
+	m := newModel(t, 1<<20)
+	root, f := m.files[0], m.newFile(sandboxclient.ID{Ino: 2}, false)
+	m.set(root, "a", f)
+	m.sync()
+	m.set(root, "a", nil)
+	m.set(root, "b", f)
+	m.drain()
+	m.learn(m.read(f))
+	m.sync()
+}
+
+// Some file systems have no generations, and reuse an inode number at once.
+func TestALateReplyDoesNotUnseatTheHeirOfAnIdentity(t *testing.T) {
+	m := newModel(t, 1<<20)
+	root, id := m.files[0], sandboxclient.ID{Ino: 2}
+	m.set(root, "a", m.newFile(id, false))
+	late := m.list(root, "a")
+	heir := m.newFile(id, true)
+	m.set(root, "a", heir)
+	m.sync()
+	m.learn(m.list(heir))
+	m.learn(late)
+	m.set(heir, "b", m.newFile(sandboxclient.ID{Ino: 3}, false))
+	m.sync()
+	m.empty()
+}
+
+func TestDirectoriesThatHoldOneAnotherAreEvicted(t *testing.T) {
+	m := newModel(t, 0)
+	root := m.files[0]
+	x, y := m.newFile(sandboxclient.ID{Ino: 2}, true), m.newFile(sandboxclient.ID{Ino: 3}, true)
+	root.entries["x"], x.entries["y"], y.entries["x"] = x, y, x
+	m.locked(func() {
+		for _, dir := range []*file{y, x, root} {
+			m.c.LearnResult(m.list(dir))
+		}
+	})
+	delete(root.entries, "x")
+	m.learn(m.list(root))
+	m.empty()
+}
+
+func TestTheBytesThatWereUsedLastStay(t *testing.T) {
+	const files, size = 8, 10_000
+	m := newModel(t, files*size/2)
+	root := m.files[0]
+	for i := range files {
+		f := m.newFile(sandboxclient.ID{Ino: uint64(2 + i)}, false)
+		m.set(root, strconv.Itoa(i), f)
+		m.write(f, size)
+	}
+	m.sync()
+	inode := func(i int) *Inode { return m.c.root.dir.entries[strconv.Itoa(i)].Inode }
+	for i := range files {
+		m.locked(func() { m.lookUp(m.held[0], strconv.Itoa(i)) })
+	}
+	for i := range files {
+		m.learn(m.read(m.files[1+i]))
+		if m.c.Data(inode(0)) == nil {
+			t.Fatalf("file %d pushed out the one that is in constant use", i)
+		}
+	}
+	if m.c.Data(inode(1)) != nil || m.c.Data(inode(files-1)) == nil {
+		t.Error("the oldest file stayed, or the newest went")
+	}
+}
+
+func TestAListingGoesOnAfterAnEviction(t *testing.T) {
+	const files = 20
+	m := newModel(t, 1<<20)
+	root := m.files[0]
+	for i := range files {
+		m.set(root, strconv.Itoa(i), m.newFile(sandboxclient.ID{Ino: uint64(2 + i)}, false))
+	}
+	seen := map[string]bool{}
+	for cookie := uint64(0); ; {
+		m.learn(m.list(root))
+		rest := m.c.After(m.c.root, cookie)
+		if len(rest) == 0 {
+			break
+		}
+		if seen[rest[0].Name] {
+			t.Fatalf("%q is listed twice", rest[0].Name)
+		}
+		seen[rest[0].Name], cookie = true, rest[0].Cookie
+		m.locked(func() { m.c.prune(m.c.root, func(*Entry) bool { return true }) })
+	}
+	if len(seen) != files {
+		t.Errorf("%d of %d names were listed", len(seen), files)
+	}
+}
