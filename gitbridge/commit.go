@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-git/go-git/v5/plumbing/object"
 
@@ -198,7 +199,7 @@ func finish(ctx context.Context, user *usergit.Git, d objects.Draft) (*bytes.Rea
 
 // land makes the commit of what was staged, and returns its id.
 func (b *Bridge) land(ctx context.Context, user *usergit.Git, d objects.Draft, staged script.Sections) (string, error) {
-	d.Tree, d.Message = staged.Text("tree"), string(staged["message"])
+	d.Tree, d.Message = staged.Text("tree"), asUTF8(staged["message"])
 	d.Parents = slices.Concat(staged.Lines("head"), staged.Lines("merged"))
 	if d.Message == "" {
 		return "", errorf(ErrHook, "a hook left the commit message empty; fix the hook and try again")
@@ -216,4 +217,18 @@ func (b *Bridge) land(ctx context.Context, user *usergit.Git, d objects.Draft, s
 	}
 	b.notify("%s", out.Text("hook_output"))
 	return out.Text("commit"), nil
+}
+
+// asUTF8 takes each byte that is not UTF-8 for Latin-1, as git commit does.
+func asUTF8(message []byte) string {
+	var text strings.Builder
+	for len(message) > 0 {
+		r, size := utf8.DecodeRune(message)
+		if size == 1 {
+			r = rune(message[0])
+		}
+		text.WriteRune(r)
+		message = message[size:]
+	}
+	return text.String()
 }

@@ -85,11 +85,11 @@ func TestCommitIsWhatGitWouldMake(t *testing.T) {
 				w.shell("ws/home", "ws", fmt.Sprintf(`export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'
 					git init -q --template= %s %s; cd %[2]s; mkdir d .git/info .git/hooks; echo 1 | tee a >d/b; %s%s`, c.init, dir, save, c.setup))
 			}
-			w.equal("outcome", string(w.commit("  \nSubject  \n\n\n# Body\r\n").Outcome), "committed")
+			w.equal("outcome", string(w.commit("  \nSubject  \n\n\n# Body é \xe9\r\n").Outcome), "committed")
 
 			const describe = `git log -1 --format='%T %P%n%B%D'; git status --porcelain; git reflog -1 --format=%gs | sed 's/^[^:]*//'
 				git fsck --strict --no-dangling; ls "$(git rev-parse --git-dir)" | grep -E 'MERGE|lock|sandmount' || :`
-			w.equal("repository", w.agent(describe), w.shell("ws/home", "ws/twin", `git add -A; git commit -qm "$(printf '  \nSubject  \n\n\n# Body\r\n')"; `+describe))
+			w.equal("repository", w.agent(describe), w.shell("ws/home", "ws/twin", `git add -A; git commit -qm "$(printf '  \nSubject  \n\n\n# Body é \351\r\n')"; `+describe))
 		})
 	}
 }
@@ -123,6 +123,18 @@ func TestCommitOfPathsLeavesOtherStagedWork(t *testing.T) {
 	w.fails(err, ErrNotFound, "nope")
 	_, err = w.bridge.Commit(t.Context(), CommitOptions{Message: "Part", Paths: []string{"../home"}})
 	w.fails(err, ErrInvalid, "outside")
+}
+
+func TestCommitOfPathsThatAreIgnored(t *testing.T) {
+	w := newSeeded(t)
+	w.agent(`mkdir build; touch build/one build/two build/three; ` + save + `printf 'build\nb.txt\n' >.git/info/exclude
+		echo edit | tee build/one build/three build/junk; rm build/two; git rm -q --cached b.txt`)
+	w.equal("a tracked file", fmt.Sprint(w.commit("Part", "build/one", "b.txt").Changes), "[{b.txt deleted} {build/one modified}]")
+	w.equal("its directory", fmt.Sprint(w.commit("Part", "build", "build/two").Changes), "[{build/three modified} {build/two deleted}]")
+	_, err := w.bridge.Commit(t.Context(), CommitOptions{Message: "Part", Paths: []string{"build/junk"}})
+	w.fails(err, ErrInvalid, "build/junk", "ignored")
+	w.agent("git add --force build/junk")
+	w.equal("once it is added", fmt.Sprint(w.commit("Part", "build/junk").Changes), "[{build/junk added}]")
 }
 
 func TestCommitRefusals(t *testing.T) {

@@ -98,6 +98,8 @@ func (b *Bridge) scriptError(out script.Sections, exitCode int, stderr string) e
 		return errorf(ErrNoRepository, "the workspace has no repository; run `git init` or `git clone` in %s", b.opts.Dir)
 	case "no_path":
 		return errorf(ErrNotFound, "%q matches no file in the repository", detail)
+	case "ignored":
+		return errorf(ErrInvalid, "%q is ignored; to commit it all the same, run `git add --force` on it first", detail)
 	case "unresolved":
 		return errorf(ErrConflict, "conflicts are unresolved in %s; resolve them and `git add` the files", nameList(slices.Compact(out.List("unresolved"))))
 	case "unfinished":

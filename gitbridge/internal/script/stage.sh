@@ -39,9 +39,9 @@ if [ -z "$lenient" ]; then
 fi
 
 # git add fails if a file goes, or shrinks, while it is being read.
-add_all() {
+add() {
 	for _ in 1 2 3; do
-		if in_index "$staged" add --all "$@" 2>"$scratch/why"; then return; fi
+		if in_index "$staged" add "$@" 2>"$scratch/why"; then return; fi
 		rm -f "$staged.lock"
 	done
 	cat "$scratch/why" >&2
@@ -49,17 +49,24 @@ add_all() {
 }
 
 if [ $# -eq 0 ]; then
-	add_all
+	add --all
 else
-	# git add refuses a path whose deletion is staged already; git commit does not.
+	# git add --all refuses a tracked path in an ignored directory, and one whose
+	# deletion is staged already; git commit takes both.
 	for path; do
-		if [ -e "$path" ] || [ -L "$path" ] || [ -n "$(in_index "$staged" ls-files ":(literal)$path")" ]; then
-			printf ':(literal)%s\0' "$path"
+		tracked=$(in_index "$staged" ls-files ":(literal)$path")
+		if git check-ignore -q --no-index "./$path" 2>/dev/null; then refusal=ignored; else refusal=no_path; fi
+		if [ $refusal != ignored ] && { [ -e "$path" ] || [ -L "$path" ]; }; then
+			printf ':(literal)%s\0' "$path" >>"$scratch/all"
+		elif [ -n "$tracked" ]; then
+			printf ':(literal)%s\0' "$path" >>"$scratch/update"
 		elif [ -z "$(git ls-tree --name-only "$head_tree" ":(literal)$path")" ]; then
-			fail no_path "$path" >&3
+			fail $refusal "$path"
 		fi
-	done 3>&1 >"$scratch/paths"
-	if [ -s "$scratch/paths" ]; then add_all --pathspec-file-nul --pathspec-from-file="$scratch/paths"; fi
+	done
+	for how in update all; do
+		if [ -f "$scratch/$how" ]; then add --$how --pathspec-file-nul --pathspec-from-file="$scratch/$how"; fi
+	done
 	staged=$scratch/staged
 	cp -p "$scratch/after" "$staged"
 	printf ':(exclude,literal)%s\0' "$@" | in_index "$staged" reset -q "$head_tree" --pathspec-file-nul --pathspec-from-file=-
