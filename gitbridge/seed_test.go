@@ -124,7 +124,8 @@ func TestFailedSeedLeavesNothing(t *testing.T) {
 		{SeedOptions{Source: w.path("remote.git"), Ref: "abcdef12"}, ErrNotFound, `"abcdef12"`},
 		{SeedOptions{Source: "file://" + w.path("wide")}, ErrInvalid, "SHA-256"},
 		{SeedOptions{Source: "ext::true"}, ErrInvalid, "helpers"},
-		{SeedOptions{Ref: "main"}, ErrInvalid, "needs a repository"},
+		{SeedOptions{Source: w.path("src/a.txt")}, ErrNotFound, "no git repository"},
+		{SeedOptions{Ref: "main"}, ErrInvalid, "--repo"},
 	} {
 		_, err := w.bridge.Seed(t.Context(), c.opts)
 		w.fails(err, c.code, c.words)

@@ -44,8 +44,13 @@ func (s *seeding) notice(format string, args ...any) {
 }
 
 func (b *Bridge) planSeed(ctx context.Context, opts SeedOptions) (_ *seeding, err error) {
-	if opts.Depth < 0 || opts.Source == "" && (opts.Ref != "" || opts.Depth > 0) {
-		return nil, errorf(ErrInvalid, "a ref or a depth needs a repository to take it from, and a depth cannot be negative")
+	switch {
+	case opts.Depth < 0:
+		return nil, errorf(ErrInvalid, "a depth cannot be negative; give a number of commits")
+	case opts.Source == "" && opts.Ref != "":
+		return nil, errorf(ErrInvalid, "there is no repository to take %q from; name one with --repo", opts.Ref)
+	case opts.Source == "" && opts.Depth > 0:
+		return nil, errorf(ErrInvalid, "a depth needs a repository to limit; name one with --repo")
 	}
 	source, err := ResolveSource(opts.Source)
 	if err != nil {

@@ -183,7 +183,7 @@ func classify(text string, otherwise Kind) *Error {
 			"could not resolve", "name resolution", "connection refused", "timed out", "failed to connect",
 			"network is unreachable", "no route to host", "connection reset", "connection closed", "closed by remote host", "broken pipe",
 		}},
-		{NotFound, []string{"does not appear to be a git repository", "repository not found", "could not be found"}},
+		{NotFound, []string{"does not appear to be a git repository", "repository not found", "could not be found", "invalid gitfile format", "too large to be a .git file"}},
 	} {
 		for _, marker := range class.markers {
 			if strings.Contains(lower, marker) {
