@@ -192,10 +192,17 @@ func (f *Forge) page(r *http.Request, defaultSize int, ascending bool, match fun
 	return pulls[:size], number + 1
 }
 
-func linkNext(w http.ResponseWriter, r *http.Request, next int) {
-	query := r.URL.Query()
-	query.Set("page", strconv.Itoa(next))
-	w.Header().Set("Link", "<"+origin(r)+r.URL.EscapedPath()+"?"+query.Encode()+`>; rel="next"`)
+func replyPage(w http.ResponseWriter, r *http.Request, pulls []Pull, next int, render func(*http.Request, Pull) object) {
+	if next != 0 {
+		query := r.URL.Query()
+		query.Set("page", strconv.Itoa(next))
+		w.Header().Set("Link", "<"+origin(r)+r.URL.EscapedPath()+"?"+query.Encode()+`>; rel="next"`)
+	}
+	body := []object{}
+	for _, p := range pulls {
+		body = append(body, render(r, p))
+	}
+	reply(w, http.StatusOK, body)
 }
 
 func origin(r *http.Request) string {

@@ -44,14 +44,7 @@ func (g gitHub) list(w http.ResponseWriter, r *http.Request) {
 			(!filtered || strings.EqualFold(headOwner, owner) && head == p.Head) &&
 			(base == "" || base == p.Base)
 	})
-	if next != 0 {
-		linkNext(w, r, next)
-	}
-	body := []object{}
-	for _, p := range pulls {
-		body = append(body, g.render(r, p))
-	}
-	reply(w, http.StatusOK, body)
+	replyPage(w, r, pulls, next, g.render)
 }
 
 func (g gitHub) create(w http.ResponseWriter, r *http.Request) {

@@ -59,13 +59,8 @@ func (g gitLab) list(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Next-Page", "")
 	if next != 0 {
 		w.Header().Set("X-Next-Page", strconv.Itoa(next))
-		linkNext(w, r, next)
 	}
-	body := []object{}
-	for _, p := range pulls {
-		body = append(body, g.render(r, p))
-	}
-	reply(w, http.StatusOK, body)
+	replyPage(w, r, pulls, next, g.render)
 }
 
 func (g gitLab) create(w http.ResponseWriter, r *http.Request) {
