@@ -44,7 +44,7 @@ func branchName(message string) string {
 		// Cut between words, where there are any.
 		name = name[:cmp.Or(strings.LastIndexByte(name[:longest+1], '-')+1, longest)]
 	}
-	name = strings.Trim(strings.ReplaceAll(name+"/", ".lock/", "-lock/"), "./-")
+	name = strings.TrimSuffix(strings.ReplaceAll(strings.TrimRight(name, "./-")+"/", ".lock/", "-lock/"), "/")
 	// These would be mistaken for other references.
 	if first, _, _ := strings.Cut(name, "/"); first == "refs" || first == "heads" || first == "tags" || first == "origin" {
 		name = strings.ReplaceAll(name, "/", "-")
@@ -78,7 +78,8 @@ func unusedName(name string, branches map[string]string, taken func(string) bool
 
 // checkBranch vets a name that the user gave.
 func checkBranch(name string) error {
-	if !validBranch(name) {
+	// Such as refs/tags/v1, which would become a branch of that name.
+	if !validBranch(name) || strings.HasPrefix(name, "refs/") {
 		return errorf(ErrInvalid, "%q is not a valid branch name; try %s", name, branchName(name))
 	}
 	return nil

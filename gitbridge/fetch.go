@@ -37,11 +37,7 @@ type RefUpdate struct {
 // repository as origin/*. A shallow repository gets only the branches that it
 // already follows, and stays shallow. No local branch or file changes.
 func (b *Bridge) Fetch(ctx context.Context, opts FetchOptions) (*Fetched, error) {
-	rec, err := b.load(ctx)
-	if err != nil {
-		return nil, err
-	}
-	t, err := b.openTarget(ctx, rec, opts.Remote)
+	t, rec, err := b.loadTarget(ctx, opts.Remote)
 	if err != nil {
 		return nil, err
 	}

@@ -55,11 +55,7 @@ func (b *Bridge) Publish(ctx context.Context, opts PublishOptions) (*Result, err
 	if text := opts.Title + "\n" + opts.Body; !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 		return nil, errorf(ErrInvalid, "the pull request's title or description is not UTF-8 text; convert it with iconv")
 	}
-	rec, err := b.load(ctx)
-	if err != nil {
-		return nil, err
-	}
-	t, err := b.openTarget(ctx, rec, opts.Remote)
+	t, _, err := b.loadTarget(ctx, opts.Remote)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +75,11 @@ func (b *Bridge) Publish(ctx context.Context, opts PublishOptions) (*Result, err
 	if made.head == "" && !p.pending() {
 		return &p.result, nil
 	}
-	return p.run(ctx)
+	result, err := p.run(ctx)
+	if result == nil && made.changed && !opts.DryRun {
+		b.notify("The changes are committed, as %.8s. The next publish sends them, and needs no -m.", made.head)
+	}
+	return result, err
 }
 
 // A publication is one run of Publish, from its commit on.

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sandmount/sandmount/internal/harness"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
@@ -58,6 +59,7 @@ func TestPublishNamesABranchAndRemembersIt(t *testing.T) {
 	w.agent("echo edit >a.txt")
 	w.refuses(PublishOptions{}, ErrMessageNeeded, "-m")
 	w.refuses(PublishOptions{Message: "Fix", Branch: "a..b"}, ErrInvalid, "a.b")
+	w.refuses(PublishOptions{Message: "Fix", Branch: "refs/tags/v1"}, ErrInvalid)
 
 	w.sandbox.calls = nil
 	result := w.publishes(PublishOptions{Message: "Fix the parser\n\nBody."}, "published fix-the-parser")
@@ -71,6 +73,12 @@ func TestPublishNamesABranchAndRemembersIt(t *testing.T) {
 	w.equal("unpublished", strings.Join(w.status().Unpublished(), ","), "")
 	w.publishes(PublishOptions{Branch: "copy"}, "published copy")
 	w.equal("branches", w.branches()+w.remote("fsck --strict"), "copy fix-the-parser main")
+	w.equal("notices", strings.Join(w.notices, "\n"), "")
+
+	w.remote("branch -qD copy fix-the-parser")
+	w.publishes(PublishOptions{}, "unchanged")
+	w.notified("copy is gone", "--branch copy")
+	w.publishes(PublishOptions{Branch: "copy"}, "published copy")
 }
 
 func TestPublishGoesToTheBaseOnlyWhenNamed(t *testing.T) {
@@ -191,6 +199,7 @@ func TestRemoteHooksAreHeard(t *testing.T) {
 	w.write("remote.git/hooks/post-receive", "#!/bin/sh\necho thank you")
 	w.agent("touch one")
 	w.refuses(PublishOptions{Message: "One"}, ErrRejected, "pre-receive hook declined\n  ticket number\n  missing")
+	w.notified("committed, as " + w.agent("git rev-parse --short=8 HEAD"))
 	w.user("rm remote.git/hooks/pre-receive")
 	w.publishes(PublishOptions{}, "published one")
 	w.notified("remote: thank you")
@@ -335,11 +344,12 @@ func TestThePackFollowsTheSizeOfTheChange(t *testing.T) {
 }
 
 func TestBranchNames(t *testing.T) {
-	t.Parallel()
+	harness.SeedRapid(t)
 	for message, want := range map[string]string{
 		"Fix the parser\n\nBody":            "fix-the-parser",
 		"  net/http: handle `..` (again)!":  "net/http-handle-again",
 		"a/.b a.lock/c.lock":                "a-b-a-lock/c-lock",
+		strings.Repeat("x", 45) + ".lock-a": strings.Repeat("x", 45) + "-lock",
 		"修复":                                "sandmount/changes",
 		"refs/heads/main":                   "refs-heads-main",
 		strings.Repeat("twelve-chars ", 10): "twelve-chars-twelve-chars-twelve-chars-twelve",

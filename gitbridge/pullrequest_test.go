@@ -169,9 +169,7 @@ func TestProjectTokenPushesInPlaceOfThePersonalOne(t *testing.T) {
 		t.Errorf("minted %v, used %v", minted, used)
 	}
 
-	rec, err := w.bridge.load(t.Context())
-	w.ok(err)
-	target, err := w.bridge.openTarget(t.Context(), rec, "")
+	target, rec, err := w.bridge.loadTarget(t.Context(), "")
 	w.ok(err)
 	defer target.close()
 	if target.tokenMinter(t.Context(), strings.Replace(rec.Remote, "https:", "http:", 1)) != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandmount/sandmount/gitbridge/forge"
 	"github.com/sandmount/sandmount/gitbridge/internal/objects"
 	"github.com/sandmount/sandmount/gitbridge/internal/remote"
 	"github.com/sandmount/sandmount/gitbridge/internal/script"
@@ -86,6 +87,7 @@ func (p *publication) push(ctx context.Context) (*outgoing, error) {
 		}
 		if p.nothingToSend(out) {
 			if out.old == "" {
+				p.warnIfDeleted(out)
 				p.branch = ""
 				return out, p.remember(ctx, "")
 			}
@@ -180,6 +182,14 @@ func (p *publication) nothingToSend(out *outgoing) bool {
 		return out.inBase // the user may want published commits under a second name
 	}
 	return out.total == 0
+}
+
+// warnIfDeleted speaks up when work counts as published only by a branch that the remote no longer has.
+func (p *publication) warnIfDeleted(out *outgoing) {
+	name := p.remembered.Name
+	if merged := p.request != nil && p.request.State == forge.Merged; name != "" && p.heads[name] == "" && !out.inBase && !merged {
+		p.bridge.notify("The branch %s is gone from the remote. If it was not merged, `sandmount publish --branch %[1]s` sends its work again.", name)
+	}
 }
 
 // vet refuses, or warns of, what the remote would not get whole.

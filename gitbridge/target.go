@@ -37,6 +37,16 @@ type target struct {
 	tracking string
 }
 
+// loadTarget is openTarget for the record in the store.
+func (b *Bridge) loadTarget(ctx context.Context, address string) (*target, *record, error) {
+	rec, err := b.load(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	t, err := b.openTarget(ctx, rec, address)
+	return t, rec, err
+}
+
 // openTarget prepares to use the remote at address, or the recorded one. Close the result.
 func (b *Bridge) openTarget(ctx context.Context, rec *record, address string) (*target, error) {
 	if address != "" && remote.IsPath(address) && address[0] != '~' {
