@@ -10,10 +10,10 @@ if ! (
 	export GIT_COMMITTER_NAME="$name" GIT_COMMITTER_EMAIL="$email"
 	git -c core.filesRefLockTimeout=2000 -c reftable.lockTimeout=2000 update-ref -m "$reason" HEAD "$commit" "$head"
 ); then
+	[ "$(resolve HEAD)" = "$head" ] || fail moved
 	for held in "$gitdir/HEAD.lock" "$common/${ref:-HEAD}.lock" "$common/reftable/tables.list.lock"; do
 		if [ -e "$held" ]; then fail locked "$held"; fi
 	done
-	[ "$(resolve HEAD)" = "$head" ] || fail moved
 	exit 1
 fi
 install_index
