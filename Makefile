@@ -69,6 +69,11 @@ dist-%: share $(NFPM)
 	cp -R bin/share $(STAGE)
 	mkdir -p $(STAGE)/share/doc/sandmount
 	cp -R LICENSE README.md docs $(STAGE)/share/doc/sandmount
+	GOOS=linux GOARCH=$* go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/sandmount | sort -u | \
+		{ echo go "$$(go env GOROOT)"; cat; } | while read -r name dir; do \
+			printf '\n==> %s\n\n' "$$name"; \
+			find "$$dir/" -maxdepth 1 -type f '(' -iname '*licen[cs]e*' -o -name 'COPYING*' -o -name 'NOTICE*' ')' -print0 | sort -z | xargs -0r cat; \
+		done > $(STAGE)/share/doc/sandmount/THIRD-PARTY-LICENSES
 	chmod -R u=rwX,go=rX $(STAGE)
 	tar -czf dist/$(notdir $(STAGE)).tar.gz --sort=name --owner=0 --group=0 --mtime=@$(SOURCE_DATE_EPOCH) -C bin/stage $(notdir $(STAGE))
 	cd $(STAGE) && ARCH=$* VERSION=$(VERSION) '$(CURDIR)/$(NFPM)' package --config '$(CURDIR)/.nfpm.yml' --packager deb --target '$(CURDIR)/dist'

@@ -32,7 +32,7 @@ type execCommand struct {
 func (a *app) execCommand() *cobra.Command {
 	c := &execCommand{app: a}
 	cmd := &cobra.Command{
-		Use:   "exec [-e NAME[=VALUE]] -- CMD...",
+		Use:   "exec [flags] -- CMD...",
 		Short: "Run a command in the sandbox",
 		Long: `Exec runs a command in the sandbox, in the directory that matches this one, or in
 /workspace/repo with --session or --environment. The command sees all that was

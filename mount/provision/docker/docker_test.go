@@ -1,7 +1,13 @@
 package docker
 
 import (
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -109,6 +115,38 @@ func TestPullReportsProgressAndFailure(t *testing.T) {
 	}
 	spec.Image = "nothing:here"
 	wantFailure(t, p.Prepare(t.Context(), spec), "pull nothing:here: manifest unknown")
+}
+
+func TestAnEngineOnTLSIsVerifiedAndShownTheClientsCertificate(t *testing.T) {
+	engine := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Api-Version", "1.41")
+		fmt.Fprint(w, `[{"Id":"1","Names":["/box"],"State":"running"}]`)
+	}))
+	engine.TLS, engine.Config.ErrorLog = &tls.Config{ClientAuth: tls.RequireAnyClientCert}, log.New(io.Discard, "", 0)
+	engine.StartTLS()
+	defer engine.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(engine.TLS.Certificates[0].PrivateKey)
+	harness.Check(t, err)
+	stranger := &x509.Certificate{}
+	other, err := x509.CreateCertificate(rand.Reader, stranger, stranger, engine.Certificate().PublicKey, engine.TLS.Certificates[0].PrivateKey)
+	harness.Check(t, err)
+
+	list := func(authority []byte) ([]provision.Sandbox, error) {
+		dir := t.TempDir()
+		for name, block := range map[string]*pem.Block{
+			"ca.pem":   {Type: "CERTIFICATE", Bytes: authority},
+			"cert.pem": {Type: "CERTIFICATE", Bytes: engine.Certificate().Raw},
+			"key.pem":  {Type: "PRIVATE KEY", Bytes: key},
+		} {
+			harness.WriteFile(t, dir+"/"+name, string(pem.EncodeToMemory(block)))
+		}
+		return newProvider(t, Config{Host: "tcp://" + engine.Listener.Addr().String(), CertDir: dir}).List(t.Context())
+	}
+	if all, err := list(engine.Certificate().Raw); err != nil || len(all) != 1 || all[0].ID != "box" {
+		t.Errorf("listed %+v, %v", all, err)
+	}
+	_, err = list(other)
+	wantFailure(t, err, "unknown authority")
 }
 
 func TestBadConfigurationIsNamed(t *testing.T) {
