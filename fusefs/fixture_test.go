@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -117,7 +118,11 @@ func (r *rig) path(name string) string { return filepath.Join(r.sandbox, name) }
 // onS runs a script in the sandbox, and waits until the cache has heard of it.
 func (r *rig) onS(script string) {
 	r.t.Helper()
-	harness.NewUser(r.t).Sh(r.sandbox, script)
+	sh := exec.CommandContext(r.t.Context(), "sh", "-ec", script)
+	sh.Dir = r.sandbox
+	if said, err := sh.CombinedOutput(); err != nil {
+		r.t.Fatalf("%s: %v: %s", script, err, said)
+	}
 	if r.filesystem != nil {
 		harness.Check(r.t, r.catchUp(r.t.Context(), true))
 	}

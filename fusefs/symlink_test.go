@@ -30,7 +30,9 @@ func TestALinkThatTheMountMadeIsExcusedOnlyWithItsTarget(t *testing.T) {
 	lie.Target = "/elsewhere"
 	r.cache.Learn(&lie, 1<<63)
 	r.cache.Unlock()
-	r.want("readlink once the server names another target", r.readlink(out.NodeId), fuse.EACCES)
+	if target, _ := r.Readlink(nil, new(on(out.NodeId))); string(target) == lie.Target {
+		t.Errorf("the server has made the link lead to %s", target)
+	}
 }
 
 func TestALinkIsNotMovedUpUnnoticed(t *testing.T) {

@@ -2,7 +2,10 @@ package cache
 
 import (
 	"strconv"
+	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -73,6 +76,26 @@ func TestDirectoriesThatHoldOneAnotherAreEvicted(t *testing.T) {
 	})
 	delete(root.entries, "x")
 	m.learn(m.list(root))
+	m.empty()
+}
+
+func TestTheTextOfLinksCountsTowardsTheBudget(t *testing.T) {
+	const links, budget = 10, 20 * entryWeight
+	m := newModel(t, budget)
+	root := m.files[0]
+	for i := range uint64(links) {
+		link := m.newFile(sandboxclient.ID{Ino: 2 + i}, false)
+		link.attr.Mode, link.attr.Target = unix.S_IFLNK, "short"
+		m.set(root, strconv.FormatUint(i, 10), link)
+	}
+	m.learn(m.list(root))
+	for _, link := range root.entries {
+		link.attr.Target = strings.Repeat("long/", 800)
+	}
+	m.learn(m.list(root))
+	if known := m.c.root.Known(); known*4000 > budget {
+		t.Errorf("%d long links are kept in %d bytes", known, budget)
+	}
 	m.empty()
 }
 

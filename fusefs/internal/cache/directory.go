@@ -225,6 +225,7 @@ func (c *Cache) setEntry(e *Entry, attr *sandboxclient.Attr, stamp uint64) bool 
 // point makes e lead to n, which may be nil.
 func (c *Cache) point(e *Entry, n *Inode) {
 	d := e.Dir.dir
+	c.used -= e.weight()
 	if old := e.Inode; old != nil {
 		old.names = slices.DeleteFunc(old.names, func(other *Entry) bool { return other == e })
 		c.loose = append(c.loose, old)
@@ -244,6 +245,7 @@ func (c *Cache) point(e *Entry, n *Inode) {
 		d.absent--
 		d.outdated = true
 	}
+	c.used += e.weight()
 }
 
 // Claim marks a name as being changed through the mount. The kernel keeps track

@@ -5,7 +5,12 @@ import "time"
 // entryWeight is about what an entry and its inode take, with their share of the maps.
 const entryWeight = 448
 
-func (e *Entry) weight() int64 { return entryWeight + int64(len(e.Name)) }
+func (e *Entry) weight() int64 {
+	if e.Inode == nil {
+		return entryWeight + int64(len(e.Name))
+	}
+	return entryWeight + int64(len(e.Name)+len(e.Inode.Attr.Target))
+}
 
 func (x *extra) weight() int64 {
 	if x.data == nil && x.xattrs == nil {

@@ -62,8 +62,9 @@ func (c *Cache) Inode(id sandboxclient.ID) *Inode { return c.inodes[id] }
 func (c *Cache) Learn(attr *sandboxclient.Attr, stamp uint64) *Inode {
 	c.latest = max(c.latest, stamp)
 	n := c.inodes[attr.ID]
-	if n == nil || (n.Attr.Type() != attr.Type() && n != c.root) {
-		// The identity has passed from one file to another, and stands for the later.
+	// A file keeps its type, and a link its text. If they differ, the identity has
+	// passed from one file to another, and stands for the later.
+	if n == nil || (n != c.root && (n.Attr.Type() != attr.Type() || n.Attr.Target != attr.Target)) {
 		heir := n == nil || stamp >= n.stamp
 		n = &Inode{Attr: *attr, stamp: stamp, changed: stamp, Version: 1}
 		if attr.IsDir() {
