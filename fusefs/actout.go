@@ -18,7 +18,9 @@ func (fs *filesystem) actOutEvents() {
 		if event == nil {
 			return
 		}
+		fs.relay.turn <- struct{}{}
 		fs.actOut(event)
+		<-fs.relay.turn
 		if maySkip && waiting >= backlog {
 			maySkip = fs.skipUnwatched(waiting)
 		}
@@ -28,8 +30,6 @@ func (fs *filesystem) actOutEvents() {
 // nextEvent returns an event or nil, and how many wait behind it.
 func (fs *filesystem) nextEvent() (event *cache.Event, waiting int) {
 	r := &fs.relay
-	r.gate.Lock()
-	defer r.gate.Unlock()
 	fs.cache.Lock()
 	defer fs.cache.Unlock()
 	if len(r.queue) == 0 {

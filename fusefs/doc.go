@@ -18,7 +18,9 @@
 // drop; and a thread of the mount acts each change out, without effect, so that
 // local inotify watchers get the event. [FS.Sync] waits for all four.
 //
-// One lock, the cache's, guards all state. It is never held during a call to the
-// sandbox or to the kernel. Notices to the kernel can block on a request that is
-// being served, so a handler that holds a kernel lock never waits for them.
+// One lock, the cache's, guards nearly all state. A file's lock for unlocking is
+// taken before it, and the read-ahead's after it. It is never held during a call
+// that can block, to the sandbox or to the kernel. Notices about names and pages can
+// block on a request that is being served, so a handler that holds a kernel lock
+// never waits for them.
 package fusefs

@@ -87,6 +87,7 @@ func newFilesystem(ctx context.Context, dir string, client *sandboxclient.Client
 		loans: map[sandboxclient.Handle]loan{}, settling: map[*context.CancelFunc]*cache.Inode{},
 	}
 	fs.life, fs.end = context.WithCancel(ctx)
+	fs.relay.turn = make(chan struct{}, 1)
 	fs.relay.errands, fs.relay.halt = context.WithCancelCause(fs.life)
 	fs.rescans, fs.notices, fs.relay.stage = newStage(nil), newStage(fs.cache.Work), newStage(nil)
 	fs.prefetch = prefetch.New(fs.life, client, fs.cache, &fs.workers)
@@ -147,13 +148,30 @@ func (fs *filesystem) fileOf(n *cache.Inode) (sandboxclient.File, error) {
 type exchange struct {
 	// ask returns the operations. The first decides the outcome.
 	ask func() ([]sandboxclient.Op, error)
-	// use, if not nil, is called when the results have been learnt, with the first
-	// and its inode, even if it failed. It replaces the first's error with its own.
+	// use is called when the results have been learnt, with the first and its
+	// inode, even if it failed. It replaces the first's error with its own.
 	use func(r *sandboxclient.Result, n *cache.Inode) error
 }
 
 func one(op sandboxclient.Op, err error) ([]sandboxclient.Op, error) {
 	return []sandboxclient.Op{op}, err
+}
+
+// performAt performs one operation on a file that need not be open, and fills in
+// its File. use, if not nil, is called after a success.
+func (fs *filesystem) performAt(ctx context.Context, n *cache.Inode, file *sandboxclient.File, op sandboxclient.Op, use func(*sandboxclient.Result, *cache.Inode)) error {
+	return fs.perform(ctx, exchange{
+		ask: func() (_ []sandboxclient.Op, err error) {
+			*file, err = fs.fileOf(n)
+			return one(op, err)
+		},
+		use: func(r *sandboxclient.Result, learnt *cache.Inode) error {
+			if r.Err == nil && use != nil {
+				use(r, learnt)
+			}
+			return r.Failure()
+		},
+	})
 }
 
 // perform runs an exchange. A stale path may only mean that news of a rename is
@@ -186,9 +204,6 @@ func (fs *filesystem) attempt(ctx context.Context, x exchange) error {
 	n := fs.cache.LearnResult(&results[0])
 	for i := range results[1:] {
 		fs.cache.LearnResult(&results[i+1])
-	}
-	if x.use == nil {
-		return results[0].Failure()
 	}
 	return x.use(&results[0], n)
 }

@@ -4,7 +4,6 @@ import (
 	"os"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -42,25 +41,9 @@ func TestACallThatAReleaseOvertakesLeavesNothingOpen(t *testing.T) {
 	f := r.openPath("f", unix.O_WRONLY)
 	n := r.node(f.node).Inode
 	op := &dawdler{new(sandboxclient.SetAttr), sync.OnceFunc(f.release)}
-	harness.Check(t, r.perform(t.Context(), exchange{ask: func() (_ []sandboxclient.Op, err error) {
-		op.File, err = r.fileOf(n)
-		return one(op, err)
-	}}))
+	harness.Check(t, r.performAt(t.Context(), n, &op.File, op, nil))
 	harness.Check(t, r.client.Flush(t.Context()))
 	harness.Check(t, r.closedOnServer("f"))
-}
-
-func TestACloseThatAnOutageSwallowsIsSentAgain(t *testing.T) {
-	r := newRig(t, "touch f", sandboxclient.Options{IOTimeout: time.Second})
-	f := r.openPath("f", unix.O_WRONLY)
-	r.link.broken.Store(true)
-	f.release()
-	harness.Check(t, r.client.Flush(t.Context()))
-	if r.closedOnServer("f") == nil {
-		t.Fatal("the Close got through")
-	}
-	r.link.broken.Store(false)
-	harness.Eventually(t, func() error { return r.closedOnServer("f") })
 }
 
 func TestACloseDoesNotWaitForAnotherFile(t *testing.T) {

@@ -177,14 +177,14 @@ func (fs *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName
 	if in.Flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
 		return fuse.EINVAL
 	}
+	swaps := in.Flags&unix.RENAME_EXCHANGE != 0
 	fs.cache.Lock()
 	source := fs.cache.Claim(from.Inode, name)
 	fs.cache.Unlock()
 	err := fs.changeName(nameChange{
 		parent: to, name: newName,
 		ask: func(newDir sandboxclient.File) ([]sandboxclient.Op, error) {
-			exchange := in.Flags&unix.RENAME_EXCHANGE != 0
-			if from.Depth() != to.Depth() && (fs.lostTrack(from, name) || (exchange && fs.lostTrack(to, newName))) {
+			if from.Depth() != to.Depth() && (fs.lostTrack(from, name) || (swaps && fs.lostTrack(to, newName))) {
 				// A link would be judged at its old depth. The kernel looks again, and retries.
 				return nil, unix.ESTALE
 			}
@@ -193,13 +193,13 @@ func (fs *filesystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, name, newName
 		},
 		done: func(_ *sandboxclient.Result, replaced *cache.Inode) *cache.Inode {
 			var back *cache.Inode
-			if in.Flags&unix.RENAME_EXCHANGE != 0 {
+			if swaps {
 				back = fs.cache.Entry(to.Inode, newName).Told()
 			} else {
 				fs.bury(to, newName, replaced)
 			}
 			moved, returned := source.Told.NodeAt(from, name), back.NodeAt(to, newName)
-			fs.ownLinks.rename(pathOf(from, name), pathOf(to, newName), source.Told, back != nil)
+			fs.ownLinks.rename(pathOf(from, name), pathOf(to, newName), source.Told, swaps)
 			moved.Move(to, newName)
 			returned.Move(from, name)
 			fs.cache.Release(source, back)
@@ -220,9 +220,6 @@ func (fs *filesystem) lostTrack(parent *cache.Node, name string) bool {
 }
 
 func (fs *filesystem) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
-	n := fs.node(in.NodeId).Inode
-	return fs.status("fsync", fs.perform(fs.life, exchange{ask: func() ([]sandboxclient.Op, error) {
-		file, err := fs.fileOf(n)
-		return one(&sandboxclient.Fsync{File: file}, err)
-	}}))
+	op := new(sandboxclient.Fsync)
+	return fs.status("fsync", fs.performAt(fs.life, fs.node(in.NodeId).Inode, &op.File, op, nil))
 }

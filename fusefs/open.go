@@ -270,20 +270,11 @@ func (fs *filesystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.Cr
 		return fuse.EROFS
 	}
 	parent, op := fs.node(in.NodeId), fs.creation(in)
-	return fs.status("create", fs.perform(fs.life, exchange{
-		ask: func() (_ []sandboxclient.Op, err error) {
-			op.File, err = fs.fileOf(parent.Inode)
-			return one(op, err)
-		},
-		use: func(r *sandboxclient.Result, n *cache.Inode) error {
-			if r.Err == nil {
-				fs.adoptNew(in, op, n, r, out)
-				fs.give(parent, "/", n, &out.EntryOut)
-				// The kernel takes one link away, as if it had unlinked a name.
-				out.Nlink = 1
-			}
-			return r.Failure()
-		},
+	return fs.status("create", fs.performAt(fs.life, parent.Inode, &op.File, op, func(r *sandboxclient.Result, n *cache.Inode) {
+		fs.adoptNew(in, op, n, r, out)
+		fs.give(parent, "/", n, &out.EntryOut)
+		// The kernel takes one link away, as if it had unlinked a name.
+		out.Nlink = 1
 	}))
 }
 

@@ -9,8 +9,8 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -26,8 +26,8 @@ type relay struct {
 	thread atomic.Uint32
 	// device is the mount's, to be sure that a call lands on it.
 	device uint64
-	// gate must be passed to start on an event.
-	gate sync.Mutex
+	// turn is full while the thread has descriptors on the mount, or is paused.
+	turn chan struct{}
 
 	// The cache's lock guards the rest.
 	queue []cache.Event
@@ -76,16 +76,23 @@ func (r *relay) lookup(caller *fuse.Caller, dir *cache.Inode, name string) (n *c
 // pauseRelay keeps the relay from making the mount busy, until resume is called.
 // An event that waits for the link is dropped.
 func (fs *filesystem) pauseRelay() (resume func()) {
-	r := &fs.relay
-	r.gate.Lock()
+	r, paused := &fs.relay, false
 	fs.cache.Lock()
-	defer fs.cache.Unlock()
 	r.halt(unix.EINTR)
+	fs.cache.Unlock()
+	select {
+	case r.turn <- struct{}{}:
+		paused = true
+	case <-time.After(5 * time.Second):
+		// It waits behind another process's call, so the mount is busy anyway.
+	}
 	return func() {
-		defer r.gate.Unlock()
 		fs.cache.Lock()
-		defer fs.cache.Unlock()
 		r.errands, r.halt = context.WithCancelCause(fs.life)
+		fs.cache.Unlock()
+		if paused {
+			<-r.turn
+		}
 	}
 }
 

@@ -2,7 +2,6 @@ package fusefs
 
 import (
 	"errors"
-	"time"
 
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -60,9 +59,8 @@ func handlesOf(ops []sandboxclient.Op) (remotes []sandboxclient.Handle) {
 	return remotes
 }
 
-// closeRemote closes a handle on the server, with the next batch. A session
-// outlasts a long outage, so a Close that does not get through is sent again: a
-// file that stays open for writing cannot be run, and keeps its space.
+// closeRemote closes a handle on the server, with the next batch. The client
+// repeats that if an outage swallows it.
 func (fs *filesystem) closeRemote(remote sandboxclient.Handle) {
 	if remote == 0 {
 		return
@@ -74,14 +72,9 @@ func (fs *filesystem) closeRemote(remote sandboxclient.Handle) {
 		fs.loans[remote] = l
 	}
 	fs.cache.Unlock()
-	if lent {
-		return
+	if !lent {
+		fs.client.Defer(&sandboxclient.Close{File: sandboxclient.File{Handle: remote}}, func(*sandboxclient.Result, error) {})
 	}
-	fs.client.Defer(&sandboxclient.Close{File: sandboxclient.File{Handle: remote}}, func(_ *sandboxclient.Result, err error) {
-		if outOfReach(err) && fs.life.Err() == nil {
-			time.AfterFunc(time.Second, func() { fs.closeRemote(remote) })
-		}
-	})
 }
 
 func outOfReach(err error) bool {

@@ -47,11 +47,7 @@ func (fs *filesystem) setAttr(n *cache.Inode, in *fuse.SetAttrIn) error {
 	if byHandle {
 		return fs.awaitChange(h, &op.File, op, nil)
 	}
-	err := fs.perform(fs.life, exchange{ask: func() (_ []sandboxclient.Op, err error) {
-		op.File, err = fs.fileOf(n)
-		return one(op, err)
-	}})
-	if err != nil {
+	if err := fs.performAt(fs.life, n, &op.File, op, nil); err != nil {
 		return err
 	}
 	return fs.settle(fs.life, n)

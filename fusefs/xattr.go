@@ -22,17 +22,10 @@ func (fs *filesystem) xattrs(cancel <-chan struct{}, in *fuse.InHeader) ([]sandb
 	}
 	ctx, done := fs.untilKilled(cancel, &in.Caller)
 	defer done()
-	err := fs.perform(ctx, exchange{
-		ask: func() ([]sandboxclient.Op, error) {
-			file, err := fs.fileOf(n)
-			return one(&sandboxclient.Xattrs{File: file}, err)
-		},
-		use: func(r *sandboxclient.Result, _ *cache.Inode) error {
-			if xattrs = r.Xattrs; r.Err == nil {
-				fs.cache.KeepXattrs(n, xattrs, r.Stamp)
-			}
-			return r.Failure()
-		},
+	op := new(sandboxclient.Xattrs)
+	err := fs.performAt(ctx, n, &op.File, op, func(r *sandboxclient.Result, _ *cache.Inode) {
+		xattrs = r.Xattrs
+		fs.cache.KeepXattrs(n, xattrs, r.Stamp)
 	})
 	if !hadAny && (errors.Is(err, sandboxclient.ErrStale) || errors.Is(err, unix.ENOENT)) {
 		// A file that has just lost its name must not look stale to ls or cp.
@@ -93,14 +86,5 @@ func (fs *filesystem) setXattr(id uint64, op *sandboxclient.SetXattr) error {
 		return unix.ENOTSUP
 	}
 	n := fs.node(id).Inode
-	return fs.perform(fs.life, exchange{
-		ask: func() (_ []sandboxclient.Op, err error) {
-			op.File, err = fs.fileOf(n)
-			return one(op, err)
-		},
-		use: func(r *sandboxclient.Result, _ *cache.Inode) error {
-			fs.cache.Doubt(n)
-			return r.Failure()
-		},
-	})
+	return fs.performAt(fs.life, n, &op.File, op, func(*sandboxclient.Result, *cache.Inode) { fs.cache.Doubt(n) })
 }

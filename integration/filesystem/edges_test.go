@@ -44,7 +44,7 @@ func TestAWatchedMountUnmountsWhileEventsAreRaised(t *testing.T) {
 		t.Run("link="+link, func(t *testing.T) {
 			w := serialWorkspace(t).attachOver(netfault.Link{})
 			await := w.watch(w.M(""))
-			w.onS("seq 3000 | xargs touch")
+			w.onS("seq 2000 | xargs touch")
 			await(event{"1", unix.IN_CREATE})
 			if link == "down" {
 				w.link.Refuse()

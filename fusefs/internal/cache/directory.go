@@ -55,8 +55,8 @@ type Entry struct {
 	Aside bool
 }
 
-// The cookies below FirstCookie are those of the start, "." and "..".
-const FirstCookie = 3
+// The cookies below firstCookie are those of the start, "." and "..".
+const firstCookie = 3
 
 // Entry returns the entry for a name in a directory, and makes it if need be.
 func (c *Cache) Entry(dir *Inode, name string) *Entry {
@@ -64,7 +64,7 @@ func (c *Cache) Entry(dir *Inode, name string) *Entry {
 	c.lru.touch(dir)
 	e := d.entries[name]
 	if e == nil {
-		e = &Entry{Dir: dir, Name: name, stamp: d.listed, Unknown: d.listed == 0, Cookie: max(maphash.String(c.seed, name)>>2, FirstCookie)}
+		e = &Entry{Dir: dir, Name: name, stamp: d.listed, Unknown: d.listed == 0, Cookie: max(maphash.String(c.seed, name)>>2, firstCookie)}
 		if d.entries == nil {
 			d.entries = map[string]*Entry{}
 		}
@@ -118,7 +118,7 @@ func (n *Inode) Children() iter.Seq[*Entry] {
 // may lead nowhere.
 func (c *Cache) After(dir *Inode, cookie uint64) []*Entry {
 	d := dir.dir
-	if d.order == nil || (d.outdated && cookie < FirstCookie) {
+	if d.order == nil || (d.outdated && cookie < firstCookie) {
 		d.order = slices.SortedFunc(maps.Values(d.entries), func(a, b *Entry) int { return cmp.Compare(a.Cookie, b.Cookie) })
 		d.outdated = false
 	}
