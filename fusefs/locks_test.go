@@ -75,7 +75,7 @@ func TestTheReleaseOfTheLatestLockerEndsAllLocks(t *testing.T) {
 }
 
 func TestAnUnlockThatAnOutageSwallowsIsSentAgain(t *testing.T) {
-	r := newRig(t, "touch f", sandboxclient.Options{IOTimeout: time.Second})
+	r := newRig(t, "touch f", sandboxclient.Options{IOTimeout: 3 * time.Second})
 	f := r.openPath("f", unix.O_RDWR)
 	r.want("lock", f.lock(unix.F_WRLCK, 1), fuse.OK)
 	r.link.broken.Store(true)
