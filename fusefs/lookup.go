@@ -98,10 +98,12 @@ func (fs *filesystem) lookup(ctx context.Context, parent *cache.Node, name strin
 	return fs.perform(ctx, exchange{
 		ask: func() ([]sandboxclient.Op, error) {
 			file, err := fs.fileOf(dir)
+			ops := []sandboxclient.Op{&sandboxclient.Lookup{File: file, Name: name, Siblings: fs.siblings(dir)}}
 			if !fs.cache.Listed(dir) {
 				fs.prefetch.MissedDir(dir, false)
+				ops = append(ops, fs.prefetch.Descent(dir, file, name)...)
 			}
-			return one(&sandboxclient.Lookup{File: file, Name: name, Siblings: fs.siblings(dir)}, err)
+			return ops, err
 		},
 		use: func(r *sandboxclient.Result, _ *cache.Inode) error {
 			if r.Err != nil {

@@ -121,8 +121,8 @@ func TestColdWalksTakeFewRoundTrips(t *testing.T) {
 	// The corpus has 193 directories and 2,137 files. A loaded machine stretches
 	// a stream over more round trips, so these limits are loose.
 	for script, limit := range map[string]int64{
-		"find repo -size +1k":                    30,
-		"git --no-optional-locks -C repo status": 45,
+		"find repo -size +1k":                    15,
+		"git --no-optional-locks -C repo status": 30,
 		"rg -c func repo":                        60,
 	} {
 		atMost(t, script, fewest(limit, func(int) int64 {

@@ -38,6 +38,7 @@ type search struct {
 	scope, near *cache.Inode
 	// granted is the bytes that the search has been allowed, and credit what is left of them.
 	granted, credit int64
+	grantedAt       time.Time
 }
 
 type miss struct {
@@ -55,7 +56,10 @@ func (p *Prefetcher) MissedFile(n *cache.Inode) {
 		*s = search{number: s.number + 1}
 	}
 	if s.last = time.Now(); n.Fetched == s.number {
-		// It is on its way, or has changed since.
+		// It is on its way, or has changed since. A search that outruns its files needs more.
+		if s.scope != nil && s.credit <= 0 && time.Since(s.grantedAt) > p.client.RoundTrip()/2 {
+			p.extendSearch(e.Dir)
+		}
 		return
 	}
 	n.Fetched = s.number
@@ -98,6 +102,7 @@ func (p *Prefetcher) extendSearch(dir *cache.Inode) {
 	// More than a part of the cache would be evicted before its turn.
 	grant := min(max(s.granted, firstCredit), p.cache.Budget()/8)
 	s.granted, s.credit = s.granted+grant, min(s.credit+grant, p.cache.Budget()/8)
+	s.grantedAt = time.Now()
 	p.resumeSearch()
 }
 

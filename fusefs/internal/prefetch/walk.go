@@ -1,6 +1,7 @@
 package prefetch
 
 import (
+	"path"
 	"slices"
 	"time"
 
@@ -65,6 +66,18 @@ func (p *Prefetcher) MissedDir(dir *cache.Inode, listing bool) {
 	if w.next = dir; !w.running {
 		p.startWalk()
 	}
+}
+
+// Descent returns what should travel with the first lookup in a directory: a few
+// listings below it, since a path usually goes on. Each would otherwise cost a
+// round trip of its own.
+func (p *Prefetcher) Descent(dir *cache.Inode, file sandboxclient.File, name string) []sandboxclient.Op {
+	const names, worthIt = 192, 2 * time.Millisecond
+	if !p.cache.Live() || p.walk.running || (dir.Known() > 1 && !dir.WasListed()) || p.client.RoundTrip() < worthIt {
+		return nil
+	}
+	starts := []sandboxclient.File{{Path: path.Join(file.Path, name)}, {Path: file.Path, ID: file.ID}}
+	return []sandboxclient.Op{&sandboxclient.Walk{Dirs: starts, Budget: names}}
 }
 
 func (p *Prefetcher) startWalk() {

@@ -135,6 +135,7 @@ func (b *Batch) walk(ctx context.Context, op *wire.Walk) error {
 		above *ignoreRules
 	}
 	var queue []stop
+	seen := map[wire.ID]bool{}
 	for _, ref := range op.Dirs {
 		queue = append(queue, stop{ref: wire.File{Path: ref.Path, ID: ref.ID}})
 	}
@@ -146,7 +147,11 @@ func (b *Batch) walk(ctx context.Context, op *wire.Walk) error {
 		if err != nil {
 			continue
 		}
-		if next.above == nil {
+		if seen[dir.id] {
+			dir.release()
+			continue
+		}
+		if seen[dir.id] = true; next.above == nil {
 			next.above = b.rulesAbove(dir)
 		}
 		listing, rules, err := b.listAll(dir, max(budget, total/4), next.above)
