@@ -4,17 +4,22 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"time"
 
 	"github.com/sandmount/sandmount/internal/harness"
 	"github.com/sandmount/sandmount/internal/server"
+	"github.com/sandmount/sandmount/internal/server/files"
+	"github.com/sandmount/sandmount/internal/server/tree"
+	"github.com/sandmount/sandmount/internal/server/watch"
 	"github.com/sandmount/sandmount/internal/wire"
 )
 
@@ -48,15 +53,33 @@ func TestBatchesRunOnceAndInOrderHoweverTheyArrive(t *testing.T) {
 	}
 }
 
-// A lock lets the next batch begin early, which must not then overtake it.
-func TestLocksKeepTheirPlaceInTheOrder(t *testing.T) {
+// An operation that lingers lets the next batch begin, which must not then overtake it.
+func TestTheTurnIsPassedOnlyOnceAnOperationHasBegun(t *testing.T) {
 	t.Parallel()
-	p := start(t, server.Config{}, time.Hour)
-	var ops []wire.Op
-	for handle := wire.Handle(1); handle <= 60; handle++ {
-		ops = append(ops, create("", handle), flock(handle, wire.Exclusive), flock(handle, wire.Unlocked), &wire.Close{File: wire.File{Handle: handle}})
+	root, err := tree.Open(t.TempDir())
+	harness.Check(t, err)
+	defer root.Close()
+	hub := watch.New(root, 0, slog.New(slog.DiscardHandler))
+	defer hub.Close()
+	session := files.NewSession(&files.Workspace{Root: root, Hub: hub, MaxHandles: 2})
+	defer session.Close()
+	run := func(op wire.Op, next func()) {
+		t.Helper()
+		batch := session.Begin()
+		defer batch.End()
+		passed := false
+		batch.Pass = func() { passed = true; next() }
+		harness.Check(t, batch.Do(t.Context(), op).Failure())
+		if passed != wire.Lingers(op) {
+			t.Errorf("%T%+v passed its turn: %t", op, op, passed)
+		}
 	}
-	p.sendShuffled(ops)
+	run(create("f", 1), nil)
+	lock := rival(t, root.Path()+"/f")
+	run(flock(1, wire.Exclusive), func() { wantError(t, "the next batch's rival", lock(), syscall.EAGAIN) })
+	run(flock(1, wire.Unlocked), func() {})
+	file := wire.File{Handle: 1}
+	run(&wire.Fsync{File: file}, func() { run(&wire.Close{File: file}, nil) })
 }
 
 func TestALingeringOperationHoldsUpNoOther(t *testing.T) {

@@ -22,19 +22,19 @@ func flock(handle wire.Handle, kind wire.LockType) *wire.Lock {
 }
 
 // rival returns a function that tries for a lock, as a process in the sandbox would.
-func rival(t *testing.T, path string) (lock func() error, file *os.File) {
+func rival(t *testing.T, path string) (lock func() error) {
 	t.Helper()
 	file, err := os.Open(path)
 	harness.Check(t, err)
 	t.Cleanup(func() { _ = file.Close() })
-	return func() error { return unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) }, file
+	return func() error { return unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) }
 }
 
 func TestLocksEndWithTheSession(t *testing.T) {
 	t.Parallel()
 	p := start(t, server.Config{}, time.Hour)
 	p.do(create("f", 1), flock(1, wire.Exclusive))
-	lock, _ := rival(t, p.path("f"))
+	lock := rival(t, p.path("f"))
 	wantError(t, "a rival's lock", lock(), unix.EAGAIN)
 	_, err := p.post(wire.RouteBye, p.head())
 	harness.Check(t, err)
@@ -53,7 +53,7 @@ func TestALapsedLeaseEndsLocksButKeepsFiles(t *testing.T) {
 		granted = p.try(flock(1, wire.Exclusive))[0]
 		return granted.Failure()
 	})
-	lock, _ := rival(t, p.path("f"))
+	lock := rival(t, p.path("f"))
 	harness.Check(t, os.Remove(p.path("f")))
 	harness.Eventually(t, lock)
 
@@ -69,13 +69,13 @@ func TestALockThatIsGrantedAfterTheLeaseLapsesToo(t *testing.T) {
 	t.Parallel()
 	p := start(t, server.Config{}, shortLease)
 	p.do(create("busy", 1), create("free", 2))
-	hold, _ := rival(t, p.path("busy"))
+	hold := rival(t, p.path("busy"))
 	harness.Check(t, hold())
 	waiting := flock(1, wire.Exclusive)
 	waiting.Wait = time.Hour
 	// Only the lapse ends the first wait.
 	harness.Check(t, p.try(waiting, flock(2, wire.Exclusive))[1].Failure())
-	lock, _ := rival(t, p.path("free"))
+	lock := rival(t, p.path("free"))
 	harness.Eventually(t, lock)
 }
 
