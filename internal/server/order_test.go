@@ -74,12 +74,12 @@ func TestTheTurnIsPassedOnlyOnceAnOperationHasBegun(t *testing.T) {
 			t.Errorf("%T%+v passed its turn: %t", op, op, passed)
 		}
 	}
-	run(create("f", 1), nil)
+	run(create("f", 1), func() {})
 	lock := rival(t, root.Path()+"/f")
 	run(flock(1, wire.Exclusive), func() { wantError(t, "the next batch's rival", lock(), syscall.EAGAIN) })
 	run(flock(1, wire.Unlocked), func() {})
 	file := wire.File{Handle: 1}
-	run(&wire.Fsync{File: file}, func() { run(&wire.Close{File: file}, nil) })
+	run(&wire.Fsync{File: file}, func() { run(&wire.Close{File: file}, func() {}) })
 }
 
 func TestALingeringOperationHoldsUpNoOther(t *testing.T) {
