@@ -73,7 +73,7 @@ func (r Registry) Reserve(ctx context.Context, dir string) (*Point, error) {
 
 // await locks the folder once no other process is starting or ending a mount with it.
 func (f folder) await(ctx context.Context) (*os.File, error) {
-	var refusedSince time.Time
+	var detachedSince time.Time
 	for {
 		lock, err := f.lock()
 		if !errors.Is(err, errLocked) {
@@ -95,10 +95,9 @@ func (f folder) await(ctx context.Context) (*os.File, error) {
 				return nil, errorf(ErrMounted, "%s is mounted already", e.Dir)
 			default:
 				// The mount may have appeared since the table was read, and a file may be about to close.
-				if err := e.call(ctx, routeLetGo, nil); errors.Is(err, ErrMounted) || errors.Is(err, ErrBusy) {
-					if refusedSince = cmp.Or(refusedSince, time.Now()); time.Since(refusedSince) > answerTime {
-						return nil, errorf(ErrBusy, "%s", err)
-					}
+				err := e.call(ctx, routeLetGo, nil)
+				if detachedSince = cmp.Or(detachedSince, time.Now()); time.Since(detachedSince) > answerTime {
+					return nil, errorf(ErrBusy, "%s", cmp.Or(err, fmt.Errorf("process %d has not let go of %s; end that process", e.PID, e.Dir)))
 				}
 			}
 		}
