@@ -116,6 +116,13 @@ func TestTimesPassThrough(t *testing.T) {
 	}
 }
 
+func TestALinkKeepsTheTimesThatWereSet(t *testing.T) {
+	w := mounted(t)
+	w.onM("ln -s nowhere link; touch -h -d @1000 link")
+	w.sync()
+	equal(t, "times", w.onM("ls -l > /dev/null; stat -c '%X %Y' link"), "1000 1000")
+}
+
 func TestTimeAfterCloseIsFinal(t *testing.T) {
 	w := newWorkspace(t).attachOver(netfault.Link{RoundTrip: 10 * time.Millisecond})
 	for i := range 5 {

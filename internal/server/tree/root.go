@@ -23,6 +23,7 @@ type Root struct {
 	fd       int
 	path     string
 	dev, ino uint64
+	links    linkTexts
 }
 
 // Open opens the directory at path as a root.

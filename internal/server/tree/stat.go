@@ -34,16 +34,20 @@ func (r *Root) Stat(fd int, name string) (*wire.Attr, error) {
 	}
 	switch {
 	case attr.IsSymlink():
-		var target [wire.MaxLinkTarget]byte
-		n, err := unix.Readlinkat(fd, name, target[:])
-		if errors.Is(err, unix.EINVAL) {
-			// Something else has just taken the name.
-			return r.Stat(fd, name)
+		if attr.Target = r.links.known(attr.ID); attr.Target != "" {
+			break
 		}
+		if name == "" {
+			attr.Target, err = r.links.read(fd, attr.ID)
+			return attr, err
+		}
+		// By name, the text could be that of another link, which has just taken the name.
+		link, err := Child(fd, name)
 		if err != nil {
 			return nil, err
 		}
-		attr.Target = string(target[:n])
+		defer Close(link)
+		return r.Stat(link, "")
 	case attr.IsRegular() || attr.IsDir():
 		names, err := XattrNames(fd, name)
 		attr.HasXattrs = len(names) > 0 || err != nil
@@ -77,6 +81,9 @@ func (r *Root) identity(fd int, name string, st *unix.Statx_t) (id wire.ID, err 
 	return id, err
 }
 
+// exactGeneration is set in a generation that the file system vouches for.
+const exactGeneration = 1 << 63
+
 // generation tells apart the files that have had one inode number. The file
 // handle holds the file system's own counter. The time of birth is second best,
 // as a number can be reused within one tick of the clock.
@@ -86,11 +93,11 @@ func generation(fd int, name string, st *unix.Statx_t) (uint64, error) {
 	case err == nil:
 		sum := fnv.New64a()
 		_, _ = sum.Write(handle.Bytes())
-		return sum.Sum64(), nil
+		return sum.Sum64() | exactGeneration, nil
 	case Missing(err):
 		return 0, err
 	case st.Mask&unix.STATX_BTIME != 0:
-		return uint64(nanoseconds(st.Btime)), nil
+		return uint64(nanoseconds(st.Btime)) &^ exactGeneration, nil
 	}
 	return 0, nil
 }
