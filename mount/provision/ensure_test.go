@@ -66,6 +66,18 @@ func TestFixedSettingsAreRefusedWhenTheyDiffer(t *testing.T) {
 	wantEqual(t, "ref", result.Record.Settings.Ref, "main")
 }
 
+func TestCredentialsInARepoAreNeitherComparedNorShown(t *testing.T) {
+	w := newWorld(t)
+	for form, shown := range map[string]string{
+		"https://ada:SECRET@host/a@b.git": "https://host/a@b.git", "https://SECRET@host/x": "https://host/x", "ssh://ada:SECRET@host/x": "ssh://ada@host/x",
+	} {
+		h := session(shown)
+		w.ensure(h, settings{Repo: form}, provision.Created)
+		w.ensure(h, settings{Repo: strings.Replace(form, "SECRET", "n@w", 1)}, provision.Resumed)
+		wantError(t, errorOf(w.Ensure(t.Context(), w.request(h, settings{Repo: form + "2"}))), provision.ErrSettings, `repo "`+shown+`", not "`+shown+`2"`)
+	}
+}
+
 func TestBadRequestsLeaveNothing(t *testing.T) {
 	w, h := newWorld(t), session("s")
 	for words, req := range map[string]provision.Request{

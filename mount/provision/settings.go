@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"unicode/utf8"
 )
@@ -32,7 +33,7 @@ const (
 // Settings describe a holder's sandbox. In a [Request], a zero field keeps the stored value.
 type Settings struct {
 	// These are fixed by the first ensure, and a later one that differs is refused.
-	// Repo means nothing to this package: it is there for the [SeedFunc].
+	// Repo is there for the [SeedFunc]; credentials in its URL are no difference.
 	Provider string    `json:"provider,omitempty"`
 	Drive    DriveMode `json:"drive,omitempty"`
 	Repo     string    `json:"repo,omitempty"`
@@ -101,7 +102,7 @@ func (s Settings) keeps(r *Record) error {
 	for _, f := range []struct{ what, stored, asked string }{
 		{"provider", r.Settings.Provider, s.Provider},
 		{"drive", string(r.Settings.Drive), string(s.Drive)},
-		{"repo", r.Settings.Repo, s.Repo},
+		{"repo", withoutCredentials(r.Settings.Repo), withoutCredentials(s.Repo)},
 	} {
 		if f.asked == f.stored {
 			continue
@@ -114,6 +115,12 @@ func (s Settings) keeps(r *Record) error {
 	}
 	return nil
 }
+
+// In an HTTP URL the user's name may be a token too. Elsewhere it can choose the repository.
+var credentials = regexp.MustCompile(`(?i)^(https?://)[^/]*@|^([a-z+]+://[^/:]*):[^/]*(@)`)
+
+// withoutCredentials keeps a token out of messages, and lets a new one name the same repository.
+func withoutCredentials(repo string) string { return credentials.ReplaceAllString(repo, "$1$2$3") }
 
 // revision sums up all that is built into a sandbox. Changing its input replaces every sandbox.
 func (s Settings) revision(network Network) string {
