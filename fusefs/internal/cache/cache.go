@@ -42,6 +42,9 @@ type Cache struct {
 	// changes counts the times that a known file or name has changed.
 	changes uint64
 	strange strangers
+	// forgotten is the latest stamp at which a file that the cache does not hold may
+	// have been written. Its attributes need not show that.
+	forgotten uint64
 
 	budget, used int64
 	lru          lruList

@@ -48,6 +48,31 @@ func TestAFileWithAnotherNameKeepsItsLink(t *testing.T) {
 	m.sync()
 }
 
+func TestLateBytesAreNotKeptAfterAWriteThatLeftNoTrace(t *testing.T) {
+	for _, dirWasKnown := range []bool{false, true} {
+		m := newModel(t, 0)
+		root, dir, f := m.files[0], m.newFile(sandboxclient.ID{Ino: 2}, true), m.newFile(sandboxclient.ID{Ino: 3}, false)
+		m.set(root, "d", dir)
+		m.set(dir, "f", f)
+		m.write(f, 1)
+		m.sync()
+		if dirWasKnown {
+			m.locked(func() {
+				m.c.LearnResult(m.list(root))
+				m.lookUp(m.held[0], "d")
+			})
+		}
+		listing, bytes := m.list(dir), m.read(f)
+		m.write(f, 1)
+		m.sync()
+		m.c.budget = 1 << 20
+		for _, reply := range []*sandboxclient.Result{m.list(root), listing, bytes, m.list(dir)} {
+			m.learn(reply)
+		}
+		m.sync()
+	}
+}
+
 // Some file systems have no generations, and reuse an inode number at once.
 func TestALateReplyDoesNotUnseatTheHeirOfAnIdentity(t *testing.T) {
 	m := newModel(t, 1<<20)
@@ -65,18 +90,20 @@ func TestALateReplyDoesNotUnseatTheHeirOfAnIdentity(t *testing.T) {
 }
 
 func TestDirectoriesThatHoldOneAnotherAreEvicted(t *testing.T) {
-	m := newModel(t, 0)
-	root := m.files[0]
-	x, y := m.newFile(sandboxclient.ID{Ino: 2}, true), m.newFile(sandboxclient.ID{Ino: 3}, true)
-	root.entries["x"], x.entries["y"], y.entries["x"] = x, y, x
-	m.locked(func() {
-		for _, dir := range []*file{y, x, root} {
-			m.c.LearnResult(m.list(dir))
+	for _, adrift := range []bool{false, true} {
+		m := newModel(t, 1<<20)
+		root := m.files[0]
+		x, y := m.newFile(sandboxclient.ID{Ino: 2}, true), m.newFile(sandboxclient.ID{Ino: 3}, true)
+		root.entries["x"], x.entries["y"], y.entries["x"] = x, y, x
+		for _, dir := range []*file{root, x, y, root} {
+			m.learn(m.list(dir))
 		}
-	})
-	delete(root.entries, "x")
-	m.learn(m.list(root))
-	m.empty()
+		if adrift {
+			delete(root.entries, "x")
+			m.learn(m.list(root))
+		}
+		m.empty()
+	}
 }
 
 func TestTheTextOfLinksCountsTowardsTheBudget(t *testing.T) {

@@ -45,7 +45,9 @@ func (c *Cache) reset(stamp uint64) {
 func (c *Cache) apply(change *sandboxclient.Change) {
 	dir := c.inodes[change.Dir]
 	if dir == nil || dir.dir == nil {
-		c.strange.note(change.Dir, change.Stamp)
+		if c.strange.note(change.Dir, change.Stamp); change.Content {
+			c.forgotten = max(c.forgotten, change.Stamp)
+		}
 		// The file may be known under another name.
 		if change.Attr != nil && c.inodes[change.Attr.ID] != nil {
 			if n := c.Learn(change.Attr, change.Stamp); change.Content {

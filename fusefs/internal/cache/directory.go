@@ -242,6 +242,9 @@ func (c *Cache) point(e *Entry, n *Inode) {
 	if e.Inode = n; n != nil {
 		// A removal may have been taken for that of its last name.
 		n.names, n.Attr.Nlink = append(n.names, e), max(n.Attr.Nlink, 1)
+		if n.dir != nil && len(n.names) > 1 {
+			c.offer(n)
+		}
 		d.absent--
 		d.outdated = true
 	}

@@ -83,17 +83,21 @@ func (c *Cache) evict() {
 		c.lru.remove(n)
 		c.dropContent(n)
 		if n.dir != nil {
-			// A directory goes after its children, but in a circle each would wait for the next.
 			circle := n.Depth() == MaxDepth
-			c.prune(n, func(e *Entry) bool {
-				return e.Inode == nil || (!e.Inode.Held() && !e.Inode.Pending() && (e.Inode.dir == nil || e.Inode.Known() == 0 || circle))
-			})
+			c.prune(n, func(e *Entry) bool { return e.Inode == nil || e.Inode.evictable(circle) })
 			if n.Known() == 0 {
 				c.offer(n)
 			}
 		}
 		c.collect()
 	}
+}
+
+// evictable reports whether a name of n's may go. A directory goes after its
+// children, but in a circle each would wait for the next. Where a circle hangs
+// from the tree, a directory has two names.
+func (n *Inode) evictable(inCircle bool) bool {
+	return !n.Held() && !n.Pending() && (n.dir == nil || n.Known() == 0 || inCircle || len(n.names) > 1)
 }
 
 // beingRead reports whether n is a directory that, if evicted, would be fetched
@@ -144,6 +148,7 @@ func (c *Cache) collect() {
 			c.prune(n, func(*Entry) bool { return true })
 		}
 		if c.inodes[n.Attr.ID] == n {
+			c.forgotten = max(c.forgotten, n.changed)
 			if delete(c.inodes, n.Attr.ID); n.dir != nil {
 				c.strange.note(n.Attr.ID, max(n.stamp, n.dir.floor, n.dir.pruned))
 			}

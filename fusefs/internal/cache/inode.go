@@ -66,7 +66,7 @@ func (c *Cache) Learn(attr *sandboxclient.Attr, stamp uint64) *Inode {
 	// passed from one file to another, and stands for the later.
 	if n == nil || (n != c.root && (n.Attr.Type() != attr.Type() || n.Attr.Target != attr.Target)) {
 		heir := n == nil || stamp >= n.stamp
-		n = &Inode{Attr: *attr, stamp: stamp, changed: stamp, Version: 1}
+		n = &Inode{Attr: *attr, stamp: stamp, changed: max(stamp, c.forgotten), Version: 1}
 		if attr.IsDir() {
 			n.dir = &directory{floor: c.strange.lastChange(attr.ID)}
 		}
