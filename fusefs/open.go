@@ -217,7 +217,10 @@ func (fs *filesystem) newHandle(o *opening, n *cache.Inode) *handle {
 	// It also ignores attributes that a notice overtakes, and would then cut a read
 	// through its pages to the old size.
 	o.resized = n.Paged != n.Version && fs.cache.JustResized(n)
-	if o.resized && h.access == sandboxclient.ReadOnly && fs.kernel.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0 {
+	// Pages that are only written would be filled for nothing: the next open drops
+	// them. A kernel that can map a direct file also keeps its readers' pages right.
+	pagesHarm := h.access == sandboxclient.WriteOnly || (o.resized && h.access == sandboxclient.ReadOnly)
+	if pagesHarm && fs.kernel.KernelSettings().Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0 {
 		h.direct = true
 	}
 	switch {

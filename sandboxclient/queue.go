@@ -55,6 +55,33 @@ type call struct {
 	ops   []Op
 	bytes int64
 	done  func([]Result, error)
+	// joined is the call's own write, once that has absorbed another.
+	joined *Write
+}
+
+// absorb makes one write of c and next, if they are small and next goes on where
+// c ends. Both callers then get its result.
+func (c *call) absorb(next *call) bool {
+	const most = 256 << 10
+	if len(c.ops) != 1 || len(next.ops) != 1 || c.bytes+next.bytes > most {
+		return false
+	}
+	first, _ := c.ops[0].(*Write)
+	second, _ := next.ops[0].(*Write)
+	if first == nil || second == nil || first.File != second.File || first.Append || second.Append || first.Offset+int64(len(first.Data)) != second.Offset {
+		return false
+	}
+	if c.joined == nil {
+		c.joined = &Write{File: first.File, Offset: first.Offset, Data: slices.Clip(first.Data)}
+		c.ops = []Op{c.joined}
+	}
+	c.joined.Data, c.bytes = append(c.joined.Data, second.Data...), c.bytes+next.bytes
+	earlier, later := c.done, next.done
+	c.done = func(results []Result, err error) {
+		earlier(results, err)
+		later(results, err)
+	}
+	return true
 }
 
 func (q *queue) init(c *Client) {
@@ -137,12 +164,15 @@ func (q *queue) add(ops []Op, awaited bool, done func([]Result, error)) {
 		return
 	}
 	defer q.mu.Unlock()
-	q.waiting = append(q.waiting, c)
-	q.unsentOps, q.unsentBytes = q.unsentOps+len(ops), q.unsentBytes+c.bytes
+	q.unsentBytes += c.bytes
+	joined := len(q.waiting) > 0 && q.waiting[len(q.waiting)-1].absorb(c)
+	if !joined {
+		q.waiting, q.unsentOps = append(q.waiting, c), q.unsentOps+len(ops)
+	}
 	switch {
 	case awaited || q.unsentBytes >= batchBytes || q.unsentOps >= batchOps:
 		q.hurry()
-	case len(q.waiting) == q.hurried+1:
+	case !joined && len(q.waiting) == q.hurried+1:
 		q.timer.Reset(linger)
 	}
 }

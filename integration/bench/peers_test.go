@@ -78,7 +78,7 @@ func (r *race) fill(cells []*cell) {
 	for range runs(r.b) {
 		var waiting []*cell
 		for _, c := range cells {
-			if quick() && c.link == far && c.subject.isPeer() && !c.workload.bulk {
+			if quick() && c.link != direct && c.subject.isPeer() && !c.workload.bulk {
 				waiting = append(waiting, c)
 			} else if spent[c] < time.Minute {
 				start := time.Now()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -160,4 +161,24 @@ func TestLargeFilesCrossIntact(t *testing.T) {
 		w.sync()
 		w.holds(w.M("down"), content)
 	})
+}
+
+// Small writes travel as one where they adjoin, and pass by the pages that the reader holds.
+func TestAReaderSeesEachWriteAtOnce(t *testing.T) {
+	w := newWorkspace(t).attachOver(netfault.Link{RoundTrip: 2 * time.Millisecond})
+	want := []byte(noise(0, 20_000))
+	harness.WriteFile(t, w.M("file"), string(want))
+	reader, writer := w.open(w.M("file"), os.O_RDONLY), w.open(w.M("file"), os.O_WRONLY)
+	for round := 1; round <= 10; round++ {
+		for i, offset := range []int{0, 1000, 2000, 2500, 9000, 8000, 9000, 10_000} {
+			data := []byte(noise(round*10+i, 1000))
+			w.check(errorOf(writer.WriteAt(data, int64(offset))))
+			copy(want[offset:], data)
+		}
+		got := make([]byte, len(want))
+		w.check(errorOf(reader.ReadAt(got, 0)))
+		equal(t, "what the reader sees", digest(got), digest(want))
+	}
+	w.check(writer.Close())
+	w.holds(w.S("file"), string(want))
 }

@@ -120,7 +120,14 @@ func XattrNames(fd int, name string) ([]string, error) {
 	if name != "" {
 		path, list = path+"/"+name, unix.Llistxattr
 	}
-	size, err := list(path, nil)
+	size, err := 0, error(unix.EBADF)
+	if name == "" {
+		// This takes no path through /proc, but refuses an O_PATH descriptor.
+		size, err = unix.Flistxattr(fd, nil)
+	}
+	if errors.Is(err, unix.EBADF) {
+		size, err = list(path, nil)
+	}
 	if errors.Is(err, unix.ENOTSUP) || (err == nil && size == 0) {
 		return nil, nil
 	}
