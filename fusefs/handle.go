@@ -21,6 +21,8 @@ type openFile struct {
 	// pin is the server's handle for all that only read. It is zero while they can
 	// do with the bytes that they hold.
 	pin sandboxclient.Handle
+	// pinned says that the server has opened pin. Until then the file may be gone.
+	pinned bool
 	// users counts the handles, and whoever is setting pin up.
 	users int
 	// checked is when the attributes were last fetched by handle.
@@ -140,13 +142,16 @@ func (fs *filesystem) fileOfHandle(h *handle) (sandboxclient.File, error) {
 func (fs *filesystem) keepOpen(n *cache.Inode) {
 	fs.cache.Lock()
 	f := fs.open[n]
-	if f == nil || f.pin != 0 || !slices.ContainsFunc(f.handles, func(h *handle) bool { return h.remote == 0 }) {
+	if f == nil || f.pinned || !slices.ContainsFunc(f.handles, func(h *handle) bool { return h.remote == 0 }) {
 		fs.cache.Unlock()
 		return
 	}
 	file, _ := fs.cache.File(n)
-	f.pin, f.users = fs.client.NewHandle(), f.users+1
+	if f.users++; f.pin == 0 {
+		f.pin = fs.client.NewHandle()
+	}
 	file.Handle = f.pin
+	defer fs.borrow(f.pin)()
 	fs.cache.Unlock()
 	// If this fails, so will the reads that need it.
 	fs.client.Defer(&sandboxclient.Open{File: file, Pin: true}, func(*sandboxclient.Result, error) {})

@@ -99,3 +99,25 @@ func TestAReplacedFileCanBeCopiedToItsEnd(t *testing.T) {
 	_, status := r.ListXAttr(nil, new(on(f.node)), nil)
 	r.want("listxattr", status, fuse.OK)
 }
+
+func TestAnOpenDoesNotRelyOnAPinThatIsStillBeingAskedFor(t *testing.T) {
+	r := newRig(t, "printf old > f", sandboxclient.Options{})
+	first := r.openPath("f", unix.O_RDONLY)
+	r.cache.Lock()
+	r.cache.Doubt(r.handles[first.fh].inode)
+	// This names a pin, as a read does just before it asks for one.
+	_, err := r.fileOfHandle(r.handles[first.fh])
+	r.cache.Unlock()
+	harness.Check(t, err)
+
+	second := r.openPath("f", unix.O_RDONLY)
+	r.onS("printf newer > g; mv g f")
+	buf := make([]byte, 16)
+	result, status := r.Read(nil, &fuse.ReadIn{Fh: second.fh, Size: uint32(len(buf))}, buf)
+	if status != fuse.OK {
+		t.Fatalf("read: %v", status)
+	}
+	if got, _ := result.Bytes(buf); string(got) != "old" {
+		t.Errorf("read %q", got)
+	}
+}

@@ -61,7 +61,7 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name str
 	}
 	ctx, done := fs.untilKilled(cancel, &in.Caller)
 	defer done()
-	return fs.status("lookup", persist(func() error { return fs.lookup(ctx, parent, name, out) }))
+	return fs.status("lookup", persist(func() error { return fs.lookup(ctx, &in.Caller, parent, name, out) }))
 }
 
 // persist repeats a question whose answer a newer change has made useless.
@@ -80,6 +80,7 @@ func (fs *filesystem) lookupLocally(in *fuse.InHeader, parent *cache.Node, name 
 	}
 	if scripted {
 		if n != nil {
+			defer fs.keepPlace(&in.Caller, parent, name, n)()
 			fs.give(parent, name, n, out)
 			out.Nlink = max(out.Nlink, 1)
 		}
@@ -89,11 +90,23 @@ func (fs *filesystem) lookupLocally(in *fuse.InHeader, parent *cache.Node, name 
 	if !fs.cache.EntryFresh(e) || (e.Inode != nil && e.Inode.Quiet()) {
 		return false
 	}
+	defer fs.keepPlace(&in.Caller, parent, name, e.Inode)()
 	fs.giveEntry(parent, e, out)
 	return true
 }
 
-func (fs *filesystem) lookup(ctx context.Context, parent *cache.Node, name string, out *fuse.EntryOut) error {
+// keepPlace undoes what a lookup of the relay's does to a file's node. The relay
+// comes by names of the past, and an open must know the name that others came by.
+func (fs *filesystem) keepPlace(caller *fuse.Caller, parent *cache.Node, name string, n *cache.Inode) (restore func()) {
+	if !fs.relay.is(caller) || n == nil || !n.Attr.IsRegular() || !n.Held() {
+		return func() {}
+	}
+	node := n.NodeAt(parent, name)
+	parent, name = node.Parent, node.Name
+	return func() { node.Move(parent, name) }
+}
+
+func (fs *filesystem) lookup(ctx context.Context, caller *fuse.Caller, parent *cache.Node, name string, out *fuse.EntryOut) error {
 	dir := parent.Inode
 	return fs.perform(ctx, exchange{
 		ask: func() ([]sandboxclient.Op, error) {
@@ -113,6 +126,7 @@ func (fs *filesystem) lookup(ctx context.Context, parent *cache.Node, name strin
 			if e.Unknown {
 				return errUnsettled
 			}
+			defer fs.keepPlace(caller, parent, name, e.Inode)()
 			fs.giveEntry(parent, e, out)
 			return nil
 		},

@@ -3,6 +3,7 @@ package fusefs
 import (
 	"context"
 	"errors"
+	"path"
 	"slices"
 	"time"
 
@@ -82,7 +83,7 @@ func (fs *filesystem) openLocally(o *opening, n *cache.Inode) bool {
 		return false
 	}
 	data := fs.cache.Data(n)
-	if f := fs.open[n]; data == nil && (f == nil || f.pin == 0) {
+	if f := fs.open[n]; data == nil && (f == nil || !f.pinned) {
 		return false
 	}
 	fs.newHandle(o, n).data = data
@@ -96,14 +97,17 @@ func (fs *filesystem) openRemotely(ctx context.Context, o *opening, node *cache.
 	}
 	err := fs.perform(ctx, exchange{
 		ask: func() ([]sandboxclient.Op, error) {
-			op := &sandboxclient.Open{OrSuccessor: true, Pin: fs.opts.NoCache, Prefix: fs.prefixFor(n)}
+			op := &sandboxclient.Open{Pin: fs.opts.NoCache, Prefix: fs.prefixFor(n)}
+			// The kernel may have come by a name that has just been replaced. The
+			// successor to any other name is of no use to its second try.
+			dir, _ := fs.cache.File(node.Parent.Inode)
+			cameBy := path.Join(dir.Path, node.Name)
 			file, found := fs.cache.File(n)
 			if !found {
-				// The kernel may have come by a name that has just been replaced.
-				file, _ = fs.cache.File(node.Parent.Inode)
-				file.Path += "/" + node.Name
+				file.Path = cameBy
 				op.From, _ = fs.open[n].anyRemote()
 			}
+			op.OrSuccessor = file.Path == cameBy
 			op.File = sandboxclient.File{Path: file.Path, ID: n.Attr.ID, Handle: remote, Access: o.access()}
 			if op.Access == sandboxclient.ReadOnly && op.Prefix > 0 {
 				fs.prefetch.MissedFile(n)
@@ -177,8 +181,8 @@ func (fs *filesystem) adopt(o *opening, n *cache.Inode, remote sandboxclient.Han
 	case h.access != sandboxclient.ReadOnly:
 		h.remote = remote
 	case !r.Held:
-	case h.pin == 0:
-		h.pin = remote
+	case !h.pinned:
+		o.surplus, h.pin, h.pinned = h.pin, remote, true
 	default:
 		o.surplus = remote
 	}

@@ -105,13 +105,16 @@ func (fs *filesystem) reach(ctx context.Context, h *handle) error {
 		return err
 	}
 	fs.cache.Lock()
-	pinned := h.remote != 0 || h.pin != 0
+	asked := h.remote != 0 || h.pin != 0
 	fs.cache.Unlock()
-	if pinned {
+	if asked {
 		return nil
 	}
 	op := &sandboxclient.Open{Pin: true, Prefix: prefetch.SmallFile}
-	return fs.performOn(ctx, h, &op.File, op, func(r *sandboxclient.Result) { fs.takeBytes(h, r) })
+	return fs.performOn(ctx, h, &op.File, op, func(r *sandboxclient.Result) {
+		h.pinned = true
+		fs.takeBytes(h, r)
+	})
 }
 
 // readAheadOf returns bytes that have been fetched, or asked for, ahead of h's reader.

@@ -52,9 +52,8 @@ func handlesOf(ops []sandboxclient.Op) (remotes []sandboxclient.Handle) {
 			add(op.Source.Handle)
 		case *sandboxclient.Open:
 			add(op.From)
-		default:
-			add(op.Subject().Handle)
 		}
+		add(op.Subject().Handle)
 	}
 	return remotes
 }
