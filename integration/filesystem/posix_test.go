@@ -163,6 +163,16 @@ func TestRenameFlags(t *testing.T) {
 	})
 }
 
+func TestRenameOfADirectoryThatTheSandboxHasMoved(t *testing.T) {
+	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
+		w.onM("mkdir -p a/moved b; touch a/moved/file")
+		w.onS("mv a/moved b")
+		w.sync()
+		w.check(unix.Rename(w.M("b/moved"), w.M("top")))
+		w.agree("")
+	})
+}
+
 func TestXattrs(t *testing.T) {
 	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
 		w.onM("touch file; mkdir dir")

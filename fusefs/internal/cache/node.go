@@ -61,7 +61,7 @@ func (n *Node) Move(parent *Node, name string) {
 }
 
 // NodeAt returns the node that the kernel holds for n as a name in parent, or nil.
-func (n *Inode) NodeAt(parent *Node, name string) *Node {
+func (n *Inode) NodeAt(parent *Node, name string) (found *Node) {
 	if n == nil {
 		return nil
 	}
@@ -72,17 +72,21 @@ func (n *Inode) NodeAt(parent *Node, name string) *Node {
 			if node.Parent == parent && node.Name == name {
 				return node
 			}
-		case n.dir == nil || node.Parent == parent || node.Depth() == parent.Depth()+1:
+		case n.dir == nil || node.Parent == parent:
 			return node
+		case node.Depth() == parent.Depth()+1:
+			found = node
 		}
 	}
-	return nil
+	return found
 }
 
 // Give counts one more reference of the kernel's to n, as a name in parent.
 func (c *Cache) Give(parent *Node, name string, n *Inode) *Node {
 	node := n.NodeAt(parent, name)
-	if node == nil {
+	// With no stream, no notice has taken a moved directory's old name away. The
+	// kernel would have to move it, which within a rename it refuses with ESTALE.
+	if node == nil || (!c.live && n.dir != nil && node.Parent != parent) {
 		c.lastNode++
 		node = &Node{ID: c.lastNode, Inode: n}
 		n.nodes, c.nodes[node.ID] = append(n.nodes, node), node
