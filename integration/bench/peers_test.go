@@ -21,6 +21,7 @@ type cell struct {
 	cold, warm []time.Duration
 	arrived    []time.Duration    // until the server had all that a workload wrote
 	traffic    []netfault.Traffic // of the cold runs
+	spent      time.Duration
 }
 
 // A race is one run of BenchmarkPeers.
@@ -74,16 +75,15 @@ func BenchmarkPeers(b *testing.B) {
 // fill samples the cells by turns, so that a change in the machine's load falls
 // on all alike. A cell that has taken a minute is not sampled again.
 func (r *race) fill(cells []*cell) {
-	spent := map[*cell]time.Duration{}
 	for range runs(r.b) {
 		var waiting []*cell
 		for _, c := range cells {
-			if quick() && c.link != direct && c.subject.isPeer() && !c.workload.bulk {
+			switch {
+			case c.spent >= time.Minute:
+			case quick() && c.link != direct && c.subject.isPeer() && !c.workload.bulk:
 				waiting = append(waiting, c)
-			} else if spent[c] < time.Minute {
-				start := time.Now()
+			default:
 				r.sample(c)
-				spent[c] += time.Since(start)
 			}
 		}
 		var together sync.WaitGroup
@@ -98,6 +98,7 @@ func (r *race) fill(cells []*cell) {
 }
 
 func (r *race) sample(c *cell) {
+	defer func(start time.Time) { c.spent += time.Since(start) }(time.Now())
 	if c.workload.writes {
 		r.sampleWrite(c)
 	} else {
