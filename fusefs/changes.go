@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sandmount/sandmount/fusefs/internal/cache"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
@@ -106,15 +108,30 @@ func (fs *filesystem) show(ctx context.Context, through uint64) error {
 			return err
 		}
 	}
+	return errors.Join(fs.recheckUnwatched(ctx), fs.notices.finish(ctx))
+}
+
+// recheckUnwatched fetches the attributes of the open files that the stream does not
+// cover. Left to the next read, the notice of a new size could overtake the reply
+// that has it, and the kernel would cut that read to the old size.
+func (fs *filesystem) recheckUnwatched(ctx context.Context) error {
+	var paged []*cache.Inode
 	fs.cache.Lock()
 	for n, f := range fs.open {
 		if !fs.cache.Fresh(n) {
 			f.checked = time.Time{}
-			fs.cache.Doubt(n)
+			if fs.cache.Doubt(n); !fs.opts.NoCache && n.Readers > 0 {
+				paged = append(paged, n)
+			}
 		}
 	}
 	fs.cache.Unlock()
-	return fs.notices.finish(ctx)
+	var asking errgroup.Group
+	asking.SetLimit(16)
+	for _, n := range paged {
+		asking.Go(func() error { return fs.refresh(ctx, n) })
+	}
+	return asking.Wait()
 }
 
 func (fs *filesystem) flush(ctx context.Context) error {

@@ -170,3 +170,16 @@ func TestASecondMountSeesTheFirstsChanges(t *testing.T) {
 		w.comeToAgree("")
 	}
 }
+
+func TestGrowthOfAFileWithNoNameShowsAfterSync(t *testing.T) {
+	w := mounted(t)
+	writer := w.open(w.S("file"), os.O_WRONLY|os.O_CREATE)
+	w.sync()
+	reader := w.open(w.M("file"), os.O_RDWR)
+	w.check(os.Remove(w.M("file")))
+	for i := range int64(100) {
+		w.check(errorOf(writer.WriteAt([]byte("x"), i)))
+		w.sync()
+		w.check(errorOf(reader.ReadAt(make([]byte, 1), i)))
+	}
+}
