@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -123,9 +124,20 @@ func (c *Command) Start() *Process {
 	return p
 }
 
+// catchIgnored keeps commands from inheriting the signals that nohup, or a shell's &,
+// has this process ignore. One that is caught starts with its default in a child.
+func catchIgnored() {
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
+}
+
 func (c *Command) start() *Process {
 	t := c.user.t
 	t.Helper()
+	catchIgnored()
 	// The shell changes directory and finds the program. Go would do both between
 	// vfork and exec, where a wait for a mount stalls this whole process.
 	cmd := exec.Command("/bin/sh", append([]string{"-c", `cd "$0" && exec "$@"`, cmp.Or(c.dir, ".")}, c.args...)...)
