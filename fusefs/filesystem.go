@@ -80,8 +80,8 @@ func newFilesystem(ctx context.Context, dir string, client *sandboxclient.Client
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		dir:           dir, client: client, opts: opts,
 		local: sandboxclient.Owner{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())},
-		// What is not the cache's or the read-ahead's is room for garbage.
-		cache:     cache.New(client.Root(), opts.CacheBytes/2),
+		// What is not the cache's or the read-ahead's is room for replies on their way, and for garbage.
+		cache:     cache.New(client.Root(), opts.CacheBytes*2/5),
 		readAhead: prefetch.NewPool(client, opts.CacheBytes/7),
 		handles:   map[uint64]*handle{}, open: map[*cache.Inode]*openFile{}, successors: map[uint32]*successor{}, ownLinks: ownLinks{},
 		loans: map[sandboxclient.Handle]loan{}, settling: map[*context.CancelFunc]*cache.Inode{},

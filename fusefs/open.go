@@ -86,6 +86,7 @@ func (fs *filesystem) openLocally(o *opening, n *cache.Inode) bool {
 	if f := fs.open[n]; data == nil && (f == nil || !f.pinned) {
 		return false
 	}
+	fs.prefetch.FoundFile(n)
 	fs.newHandle(o, n).data = data
 	return true
 }

@@ -94,6 +94,7 @@ func BenchmarkFullCache(b *testing.B) {
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(1024/took.Seconds(), "MiB/s")
+	b.ReportMetric(float64(s.traffic().Down)/(1024*mib), "fetched÷read")
 	b.ReportMetric(memory(b, s.mount.Process, "VmHWM")/mib, "mount-MiB")
 }
 

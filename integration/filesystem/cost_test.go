@@ -154,3 +154,18 @@ func TestPrefetchFollowsRealAccess(t *testing.T) {
 		w.mount.Discard()
 	}
 }
+
+func TestReadingMoreThanTheCacheHoldsKeepsAhead(t *testing.T) {
+	w := newWorkspace(t)
+	const files, size = 1000, 32 * kib
+	w.populate("tree", files, func(i int) string { return noise(i, size) })
+	w.onS("mkdir flat; cp --backup=numbered tree/*/*/* flat")
+	for script, passes := range map[string]int64{"cat tree/*/*/*": 1, "cat flat/* flat/*": 2, "tar -cf - flat": 1} {
+		atMost(t, "round trips of "+script, fewest(files/5, func(int) int64 {
+			defer w.attachOver(slowLink, "--cache-size", "16MiB").mount.Discard()
+			traffic, roundTrips := w.trafficOf(script + " | cksum")
+			atMost(t, "bytes fetched for "+script, traffic.Down, 2*passes*files*size)
+			return roundTrips
+		}), files/5)
+	}
+}

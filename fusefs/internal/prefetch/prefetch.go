@@ -24,6 +24,8 @@ type Prefetcher struct {
 
 	walk   walk
 	search search
+	// awaited is the bytes of small files that have been asked for, and have not come.
+	awaited int64
 }
 
 // New returns a prefetcher whose work ends with ctx, and is counted in workers.
@@ -52,30 +54,4 @@ func common(a, b *cache.Inode) *cache.Inode {
 		}
 	}
 	return a
-}
-
-// around visits the directories within scope, those nearest to start first, until
-// visit returns false. It enters only listed ones.
-func (p *Prefetcher) around(start, scope *cache.Inode, visit func(dir *cache.Inode) bool) {
-	seen := map[*cache.Inode]bool{}
-	for _, top := range ancestry(start) {
-		for stack := []*cache.Inode{top}; len(stack) > 0; {
-			dir := stack[len(stack)-1]
-			stack, seen[dir] = stack[:len(stack)-1], true
-			if !visit(dir) {
-				return
-			}
-			if !p.cache.Listed(dir) {
-				continue
-			}
-			for e := range dir.Children() {
-				if e.Inode.Attr.IsDir() && !e.Aside && !seen[e.Inode] {
-					stack = append(stack, e.Inode)
-				}
-			}
-		}
-		if top == scope {
-			return
-		}
-	}
 }

@@ -26,25 +26,36 @@ const (
 	fileBytes = 256
 )
 
+// A file's Fetched, less the search's number, says how far it has got in that search.
+const (
+	asked = iota
+	arrived
+	opened
+	stages
+)
+
 // search is the state of fetching small files ahead.
 type search struct {
 	last time.Time
 	// number marks the files that this search has fetched, so that none is fetched twice.
 	number uint32
+	trail  trail
 	// misses are the latest, and weight the evidence so far.
-	misses []miss
+	misses []*cache.Entry
 	weight int
-	// scope is the directory that is being searched, if any, and near the latest miss in it.
-	scope, near *cache.Inode
-	// granted is the bytes that the search has been allowed, and credit what is left of them.
-	granted, credit int64
-	grantedAt       time.Time
+	// reopened counts the latest misses that were of files opened before.
+	reopened int
+	// scope is the directory that is being searched, if any.
+	scope *cache.Inode
+	// granted is the bytes that misses have earned the search, and used the bytes that
+	// the program has opened. Both add to credit, which is what may still be fetched.
+	granted, used, credit int64
+	grantedAt             time.Time
+	// usedBefore is what used was when the credit was last spent.
+	usedBefore int64
 }
 
-type miss struct {
-	dir  *cache.Inode
-	name string
-}
+func cost(n *cache.Inode) int64 { return n.Attr.Size + fileBytes }
 
 // MissedFile notes that a file had to be fetched to be read.
 func (p *Prefetcher) MissedFile(n *cache.Inode) {
@@ -52,33 +63,74 @@ func (p *Prefetcher) MissedFile(n *cache.Inode) {
 	if e == nil || !p.cache.Live() {
 		return
 	}
-	if time.Since(s.last) > p.lull() {
-		*s = search{number: s.number + 1}
+	// A run of files that the search has seen opened is the start of another search.
+	const run = 4
+	if time.Since(s.last) > p.lull() || s.reopened == run {
+		*s = search{number: s.number + stages}
 	}
-	if s.last = time.Now(); n.Fetched == s.number {
-		// It is on its way, or has changed since. A search that outruns its files needs more.
-		if s.scope != nil && s.credit <= 0 && time.Since(s.grantedAt) > p.client.RoundTrip()/2 {
-			p.extendSearch(e.Dir)
-		}
+	stage := n.Fetched - s.number
+	if s.last = time.Now(); stage == opened {
+		s.reopened++
 		return
 	}
-	n.Fetched = s.number
+	s.open(n, e)
+	switch {
+	case stage == asked:
+		// A search that outruns its files needs more.
+		if s.scope != nil && s.credit <= 0 && time.Since(s.grantedAt) > p.client.RoundTrip()/2 {
+			p.extendSearch()
+		}
+	case stage == arrived && s.scope != nil:
+		// It came too early, and has been evicted, as will its neighbours have been.
+		for other := range e.Dir.Children() {
+			if other.Inode.Fetched == s.number+arrived && !p.cache.HasData(other.Inode) {
+				other.Inode.Fetched = 0
+			}
+		}
+		p.extendSearch()
+	default:
+		p.weighMiss(e)
+	}
+}
+
+// FoundFile notes that a file was read from the cache. Each that the search had
+// fetched pays for another, so a search that keeps ahead needs no more misses.
+func (p *Prefetcher) FoundFile(n *cache.Inode) {
+	s := &p.search
+	if s.scope == nil || n.Fetched != s.number+arrived || n.Name() == nil || time.Since(s.last) > p.lull() {
+		return
+	}
+	s.open(n, n.Name())
+	if s.last, s.credit = time.Now(), min(s.credit+cost(n), p.reach()); s.used-s.usedBefore >= min(s.granted, p.reach())/4 {
+		p.resumeSearch()
+	}
+}
+
+func (s *search) open(n *cache.Inode, e *cache.Entry) {
+	n.Fetched, s.used, s.reopened = s.number+opened, s.used+min(cost(n), SmallFile), 0
+	s.trail.step(e)
+}
+
+// weighMiss looks for a pattern in a miss that nothing foresaw.
+func (p *Prefetcher) weighMiss(e *cache.Entry) {
+	s := &p.search
 	earlier := s.misses
 	const remembered = 8
-	s.misses = append(slices.Clone(earlier[max(0, len(earlier)-remembered):]), miss{e.Dir, e.Name})
+	s.misses = append(slices.Clone(earlier[max(0, len(earlier)-remembered):]), e)
 
-	if i := slices.IndexFunc(earlier, func(m miss) bool { return m.name == e.Name && m.dir != e.Dir }); i >= 0 {
+	if i := slices.IndexFunc(earlier, func(m *cache.Entry) bool { return m.Name == e.Name && m.Dir != e.Dir }); i >= 0 {
 		// The program reads one name in each directory, as with .gitignore.
-		p.fetchNear(e.Dir, p.widen(common(e.Dir, earlier[i].dir)), 8*tinyCredit, tinyFile, e.Name)
-		return
+		if p.fetchNear(p.widen(common(e.Dir, earlier[i].Dir)), 8*tinyCredit, tinyFile, e.Name); e.Inode.Attr.Size <= tinyFile {
+			return
+		}
 	}
 	if s.weight++; !e.Dir.ReadAt().IsZero() {
 		s.weight += listedWeight - 1
 	}
 	if s.weight >= searchWeight {
-		p.extendSearch(e.Dir)
-	} else if slices.ContainsFunc(earlier, func(m miss) bool { return m.dir == e.Dir }) {
-		p.fetchNear(e.Dir, nil, tinyCredit, tinyFile, "")
+		p.extendSearch()
+	} else if slices.ContainsFunc(earlier, func(m *cache.Entry) bool { return m.Dir == e.Dir }) {
+		p.fetchNear(nil, tinyCredit, tinyFile, "")
 	}
 }
 
@@ -90,56 +142,69 @@ func (p *Prefetcher) widen(scope *cache.Inode) *cache.Inode {
 	return scope
 }
 
-func (p *Prefetcher) extendSearch(dir *cache.Inode) {
+// reach is how much may be asked for at once. More would be evicted before its turn.
+func (p *Prefetcher) reach() int64 { return p.cache.Budget() / 8 }
+
+func (p *Prefetcher) extendSearch() {
 	s := &p.search
+	dir := s.trail.latest.Dir
 	if s.scope == nil {
 		s.scope = dir
 		for _, m := range s.misses[max(0, len(s.misses)-3):] {
-			s.scope = common(s.scope, m.dir)
+			s.scope = common(s.scope, m.Dir)
 		}
 	}
-	s.scope, s.near = p.widen(common(s.scope, dir)), dir
-	// More than a part of the cache would be evicted before its turn.
-	grant := min(max(s.granted, firstCredit), p.cache.Budget()/8)
-	s.granted, s.credit = s.granted+grant, min(s.credit+grant, p.cache.Budget()/8)
+	s.scope = p.widen(common(s.scope, dir))
+	// A program whose order cannot be foreseen must not keep the link full for nothing.
+	const mostWaste = 2
+	grant := max(0, min(max(s.granted, firstCredit), p.reach(), p.cache.Budget()+mostWaste*s.used-s.granted))
+	s.granted, s.credit = s.granted+grant, min(s.credit+grant, p.reach())
 	s.grantedAt = time.Now()
 	p.resumeSearch()
 }
 
 // resumeSearch spends the credit on what has been listed so far.
 func (p *Prefetcher) resumeSearch() {
-	if s := &p.search; s.scope != nil && s.credit > 0 && time.Since(s.last) < p.lull() {
-		s.credit -= p.fetchNear(s.near, s.scope, s.credit, SmallFile, "")
+	if s := &p.search; s.scope != nil && s.credit > 0 && p.awaited < p.reach() && time.Since(s.last) < p.lull() {
+		s.credit, s.usedBefore = s.credit-p.fetchNear(s.scope, s.credit, SmallFile, ""), s.used
 	}
 }
 
 // fetchNear fetches files of up to largest bytes, with the given name if there is
-// one, from around start, or from start alone if there is no scope. It returns
-// how much of the credit it has spent.
-func (p *Prefetcher) fetchNear(start, scope *cache.Inode, credit, largest int64, name string) (spent int64) {
+// one, from where the program has got to: on through scope, or in that directory
+// alone if there is none. It returns how much of the credit it has spent.
+func (p *Prefetcher) fetchNear(scope *cache.Inode, credit, largest int64, name string) (spent int64) {
 	const batchBytes, batchFiles = 512 << 10, 128
+	s := &p.search
+	from, o := s.trail.latest, s.trail.order()
 	var batches []batch
-	p.around(start, scope, func(dir *cache.Inode) bool {
+	p.around(from.Dir, scope, o, func(dir *cache.Inode) bool {
+		var wanted []*cache.Entry
 		for e := range dir.Children() {
 			n := e.Inode
-			if spent >= credit || !n.Attr.IsRegular() || n.Attr.Size > largest || e.Aside || n.Fetched == p.search.number ||
-				(name != "" && e.Name != name) || p.cache.HasData(n) {
-				continue
+			if n.Attr.IsRegular() && n.Attr.Size <= largest && !e.Aside && (name == "" || e.Name == name) && !p.cache.HasData(n) && n.Fetched-s.number >= stages {
+				wanted = append(wanted, e)
 			}
+		}
+		for _, e := range o.arrange(wanted, from) {
+			n := e.Inode
 			file, found := p.cache.File(n)
-			if !found {
+			if !found || n.Fetched == s.number+asked {
 				continue
 			}
 			if last := len(batches) - 1; last < 0 || batches[last].bytes >= batchBytes || len(batches[last].ops) == batchFiles {
 				batches = append(batches, batch{})
 			}
-			b, cost := &batches[len(batches)-1], n.Attr.Size+fileBytes
-			b.ops, b.bytes = append(b.ops, &sandboxclient.Read{File: file, Size: int(n.Attr.Size)}), b.bytes+cost
-			n.Fetched, spent = p.search.number, spent+cost
+			b := &batches[len(batches)-1]
+			b.ops, b.bytes = append(b.ops, &sandboxclient.Read{File: file, Size: int(n.Attr.Size)}), b.bytes+cost(n)
+			if n.Fetched, spent = s.number+asked, spent+cost(n); spent >= credit {
+				break
+			}
 		}
+		from = nil
 		return scope != nil && spent < credit
 	})
-	if len(batches) > 0 {
+	if p.awaited += spent; len(batches) > 0 {
 		p.workers.Go(func() { p.fetch(batches) })
 	}
 	return spent
@@ -158,9 +223,16 @@ func (p *Prefetcher) fetch(batches []batch) {
 			p.cache.Lock()
 			defer p.cache.Unlock()
 			if n := p.cache.LearnResult(r); r.Err == nil && n != nil {
-				p.cache.KeepData(n, r.Bytes(), r.Stamp)
+				if p.cache.KeepData(n, r.Bytes(), r.Stamp); n.Fetched == p.search.number+asked {
+					n.Fetched = p.search.number + arrived
+				}
 			}
-		}, func(error) { running.Done() })
+		}, func(error) {
+			defer running.Done()
+			p.cache.Lock()
+			defer p.cache.Unlock()
+			p.awaited -= b.bytes
+		})
 	}
 	running.Wait()
 }

@@ -84,7 +84,7 @@ func (p *Prefetcher) startWalk() {
 	w := &p.walk
 	op := &sandboxclient.Walk{Budget: min(w.budget, int(p.cache.Budget()/2048))}
 	room := 256 << 10
-	p.around(w.next, w.scope, func(dir *cache.Inode) bool {
+	p.around(w.next, w.scope, asListed, func(dir *cache.Inode) bool {
 		if file, found := p.cache.File(dir); found && !p.cache.Listed(dir) {
 			op.Dirs, room = append(op.Dirs, file), room-len(file.Path)-64
 		}
