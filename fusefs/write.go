@@ -12,21 +12,19 @@ import (
 
 func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	h := fs.handle(in.Fh)
-	op := &sandboxclient.Write{Offset: int64(in.Offset), Append: in.Flags&unix.O_APPEND != 0, Data: bytes.Clone(data)}
+	var err error
 	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
-		if err := fs.dropPrivileges(h); err != nil {
-			return 0, fs.status("write", err)
-		}
+		err = fs.dropPrivileges(h)
 	}
-	err := fs.deferChange(h, &op.File, op, func(a *sandboxclient.Attr, now int64) {
-		end := op.Offset + int64(len(op.Data))
-		if h.appending = h.appending || op.Append; op.Append {
-			end = a.Size + int64(len(op.Data))
+	for done := 0; done < len(data) && err == nil; {
+		part := data[done:]
+		// An append must land in one piece.
+		if in.Flags&unix.O_APPEND == 0 {
+			part = part[:min(len(part), fs.client.WriteSize())]
 		}
-		a.Size, a.Mtime = max(a.Size, end), now
-		// A mapping is written back after the last close too.
-		h.flushed = h.flushed && in.WriteFlags&fuse.WRITE_CACHE != 0
-	})
+		err = fs.deferWrite(h, in, int64(in.Offset)+int64(done), bytes.Clone(part))
+		done += len(part)
+	}
 	switch {
 	case err != nil:
 	case h.direct && in.Flags&unix.O_DSYNC != 0:
@@ -39,6 +37,19 @@ func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 		return 0, fs.status("write", err)
 	}
 	return uint32(len(data)), fuse.OK
+}
+
+func (fs *filesystem) deferWrite(h *handle, in *fuse.WriteIn, offset int64, data []byte) error {
+	op := &sandboxclient.Write{Offset: offset, Append: in.Flags&unix.O_APPEND != 0, Data: data}
+	return fs.deferChange(h, &op.File, op, func(a *sandboxclient.Attr, now int64) {
+		end := op.Offset + int64(len(op.Data))
+		if h.appending = h.appending || op.Append; op.Append {
+			end = a.Size + int64(len(op.Data))
+		}
+		a.Size, a.Mtime = max(a.Size, end), now
+		// A mapping is written back after the last close too.
+		h.flushed = h.flushed && in.WriteFlags&fuse.WRITE_CACHE != 0
+	})
 }
 
 // deferChange queues a change to an open file, and fills in its File. guess says

@@ -12,13 +12,10 @@ import (
 const (
 	// linger is how long a deferred mutation waits for others to travel with.
 	linger = 2 * time.Millisecond
-	// A batch that has reached either of these leaves at once.
-	batchBytes = 1 << 20
-	batchOps   = 256
+	// A batch leaves at once when it has batchOps, or its portion of bytes.
+	batchOps = 256
 	// maxFlights is how many batches may be unanswered.
 	maxFlights = 64
-	// maxUnsent is how many bytes may wait for room on the link before Defer blocks.
-	maxUnsent = 2 << 20
 )
 
 // queue is the one ordered path of all mutations. Calls wait in it until they
@@ -107,6 +104,14 @@ func (c *Client) Defer(op Op, done func(*Result, error)) {
 	})
 }
 
+// WriteSize returns how large a deferred write should be at most. A larger one
+// would keep the mutations behind it waiting, on a link as slow as this one.
+func (c *Client) WriteSize() int {
+	c.queue.mu.Lock()
+	defer c.queue.mu.Unlock()
+	return int(c.queue.portion())
+}
+
 // Flush returns once every mutation that is in the queue has been answered or
 // has failed, and its callback has returned. It makes no request of its own.
 func (c *Client) Flush(ctx context.Context) error {
@@ -155,7 +160,8 @@ func (q *queue) add(ops []Op, awaited bool, done func([]Result, error)) {
 		}
 	}
 	q.mu.Lock()
-	for !awaited && q.unsentBytes > maxUnsent && !q.closed {
+	// All that is let in stands between the next caller and the link.
+	for !awaited && q.unsentBytes > 0 && q.unsentBytes+c.bytes > 2*q.portion() && !q.closed {
 		q.progress.Wait()
 	}
 	if q.closed {
@@ -170,11 +176,20 @@ func (q *queue) add(ops []Op, awaited bool, done func([]Result, error)) {
 		q.waiting, q.unsentOps = append(q.waiting, c), q.unsentOps+len(ops)
 	}
 	switch {
-	case awaited || q.unsentBytes >= batchBytes || q.unsentOps >= batchOps:
+	case awaited || q.unsentBytes >= q.portion() || q.unsentOps >= batchOps:
 		q.hurry()
 	case !joined && len(q.waiting) == q.hurried+1:
 		q.timer.Reset(linger)
 	}
+}
+
+// portion is how many bytes make a batch.
+func (q *queue) portion() int64 {
+	if q.client.traits.Polled {
+		// One batch travels at a time, so the largest is the best.
+		return mostPortion
+	}
+	return q.window.portion()
 }
 
 // hurry sends all that is waiting, as soon as there is room.
@@ -191,9 +206,9 @@ func (q *queue) dispatch() {
 		limit = 1
 	}
 	for q.hurried > 0 && (q.closed || q.hasRoom(limit)) {
-		taken, ops, bytes := 0, 0, int64(0)
+		taken, ops, bytes, portion := 0, 0, int64(0), q.portion()
 		for _, c := range q.waiting {
-			if taken > 0 && (ops+len(c.ops) > batchOps || bytes+c.bytes > 2*batchBytes || bytes >= batchBytes) {
+			if taken > 0 && (ops+len(c.ops) > batchOps || bytes+c.bytes > 2*portion || bytes >= portion) {
 				break
 			}
 			taken, ops, bytes = taken+1, ops+len(c.ops), bytes+c.bytes
