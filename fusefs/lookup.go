@@ -54,13 +54,19 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name str
 	}
 	fs.cache.Lock()
 	parent := fs.cache.Node(in.NodeId)
-	answered := fs.lookupLocally(in, parent, name, out)
+	s := fs.successorAt(in.Pid, parent.Inode, name)
+	sought := s != nil && s.sought
+	answered := !sought && fs.lookupLocally(in, parent, name, out)
 	fs.cache.Unlock()
 	if answered {
 		return fuse.OK
 	}
 	ctx, done := fs.untilKilled(cancel, &in.Caller)
 	defer done()
+	// A file that may not be opened can still be looked up.
+	if sought && persist(func() error { return fs.lookupAndOpen(ctx, in.Pid, parent, s, out) }) == nil {
+		return fuse.OK
+	}
 	return fs.status("lookup", persist(func() error { return fs.lookup(ctx, &in.Caller, parent, name, out) }))
 }
 
@@ -75,7 +81,7 @@ func persist(ask func() error) error {
 
 func (fs *filesystem) lookupLocally(in *fuse.InHeader, parent *cache.Node, name string, out *fuse.EntryOut) bool {
 	n, scripted := fs.relay.lookup(&in.Caller, parent.Inode, name)
-	if s := fs.successors[in.Pid]; !scripted && s != nil && s.dir == parent.Inode && s.name == name {
+	if s := fs.successorAt(in.Pid, parent.Inode, name); !scripted && s != nil {
 		n, scripted = fs.cache.Learn(s.opened.Attr, s.opened.Stamp), true
 	}
 	if scripted {

@@ -33,18 +33,6 @@ func (o *opening) access() sandboxclient.Access {
 	return min(sandboxclient.Access(o.flags&unix.O_ACCMODE), sandboxclient.ReadWrite)
 }
 
-// successor is the file that had a name by the time an open of that name reached
-// the server. The open fails with ESTALE, on which the kernel looks the name up and
-// opens it again, but only once. That thread gets this file, already open, even if
-// the name has been replaced yet again.
-type successor struct {
-	dir    *cache.Inode
-	name   string
-	access sandboxclient.Access
-	remote sandboxclient.Handle
-	opened *sandboxclient.Result
-}
-
 func (fs *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	o := &opening{caller: &in.Caller, flags: in.Flags, out: out}
 	if fs.relay.is(o.caller) {
@@ -74,7 +62,7 @@ func (fs *filesystem) Open(cancel <-chan struct{}, in *fuse.OpenIn, out *fuse.Op
 }
 
 func (fs *filesystem) openLocally(o *opening, n *cache.Inode) bool {
-	if s := fs.successors[o.caller.Pid]; s != nil && s.opened.Attr.ID == n.Attr.ID && s.access == o.access() {
+	if s := fs.successors[o.caller.Pid]; s != nil && s.opened != nil && s.opened.Attr.ID == n.Attr.ID && s.access == o.access() {
 		delete(fs.successors, o.caller.Pid)
 		fs.adopt(o, n, s.remote, s.opened)
 		return true
@@ -118,12 +106,24 @@ func (fs *filesystem) openRemotely(ctx context.Context, o *opening, node *cache.
 		use: func(r *sandboxclient.Result, opened *cache.Inode) error {
 			switch {
 			case r.Err == nil && opened == n:
+				if s := fs.successors[o.caller.Pid]; s != nil && s.opened == nil {
+					// The path was out of date, and there will be no second try.
+					delete(fs.successors, o.caller.Pid)
+				}
 				fs.adopt(o, n, remote, r)
 				return nil
 			case r.Err == nil:
-				return fs.handOver(o, node, remote, r)
-			case errors.Is(r.Err, sandboxclient.ErrStale) && len(r.Listings) > 0 && n.Attr.Nlink == 0:
+				s := &successor{dir: node.Parent.Inode, name: node.Name, access: o.access(), remote: remote, opened: r}
+				if len(r.Listings) == 1 && len(r.Listings[0].Entries) == 1 {
+					s.dir, s.name = fs.cache.Inode(r.Listings[0].Dir.ID), r.Listings[0].Entries[0].Name
+				}
+				fs.handOver(o.caller.Pid, s)
 				return unix.ESTALE
+			case errors.Is(r.Err, sandboxclient.ErrStale):
+				fs.handOver(o.caller.Pid, &successor{dir: node.Parent.Inode, name: node.Name, access: o.access(), sought: true})
+				if len(r.Listings) > 0 && n.Attr.Nlink == 0 {
+					return unix.ESTALE
+				}
 			}
 			return r.Err
 		},
@@ -146,32 +146,6 @@ func (fs *filesystem) prefixFor(n *cache.Inode) int {
 		return 0
 	}
 	return firstBytes
-}
-
-// handOver keeps a successor for the caller's second try.
-func (fs *filesystem) handOver(o *opening, node *cache.Node, remote sandboxclient.Handle, r *sandboxclient.Result) error {
-	s := &successor{dir: node.Parent.Inode, name: node.Name, access: o.access(), remote: remote, opened: r}
-	if len(r.Listings) == 1 && len(r.Listings[0].Entries) == 1 {
-		s.dir, s.name = fs.cache.Inode(r.Listings[0].Dir.ID), r.Listings[0].Entries[0].Name
-	}
-	thread := o.caller.Pid
-	if earlier := fs.successors[thread]; earlier != nil && earlier.opened.Held {
-		o.surplus = earlier.remote
-	}
-	fs.successors[thread] = s
-	// There is no second try if the caller has been killed, or lacks permission.
-	time.AfterFunc(time.Second+4*fs.client.RoundTrip(), func() {
-		fs.cache.Lock()
-		unclaimed := fs.successors[thread] == s
-		if unclaimed {
-			delete(fs.successors, thread)
-		}
-		fs.cache.Unlock()
-		if unclaimed && r.Held {
-			fs.closeRemote(remote)
-		}
-	})
-	return unix.ESTALE
 }
 
 // adopt makes a handle of what the server has opened.
@@ -265,6 +239,9 @@ func (fs *filesystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 	appeared := errors.Is(err, unix.EEXIST) || errors.Is(err, unix.EISDIR) || errors.Is(err, sandboxclient.ErrInvalidPath)
 	if appeared && in.Flags&unix.O_EXCL == 0 {
 		// The kernel looks again, and opens what it finds.
+		fs.cache.Lock()
+		fs.handOver(in.Pid, &successor{dir: parent.Inode, name: name, access: op.OpenAccess, sought: true})
+		fs.cache.Unlock()
 		err = unix.ESTALE
 	}
 	if errors.Is(err, sandboxclient.ErrUnanswered) {

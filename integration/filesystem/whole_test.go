@@ -93,6 +93,22 @@ func TestANameReplacedByRenameIsAlwaysWhole(t *testing.T) {
 	})
 }
 
+func TestANameThatTurnsFromFileToLinkAndBackAlwaysOpens(t *testing.T) {
+	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
+		harness.WriteFile(t, w.M("file"), string(version(0)))
+		harness.WriteFile(t, w.M("target"), string(version(0)))
+		for _, side := range []func(string) string{w.S, w.M} {
+			there := func(int) error {
+				return errors.Join(
+					os.Symlink("target", side("next")), os.Rename(side("next"), side("file")),
+					os.WriteFile(side("next"), version(0), 0o644), os.Rename(side("next"), side("file")))
+			}
+			whileChanging(t, 60, there, func() error { return readsOneVersion(w.M("file")) })
+			w.sync()
+		}
+	})
+}
+
 func TestAListingGivesEachNameThatStayedOnce(t *testing.T) {
 	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
 		const staying = 400 // several reads of the directory

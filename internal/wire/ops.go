@@ -78,7 +78,7 @@ type Open struct {
 	Prefix int
 	// OrSuccessor opens whichever file has the name now, if that is another, and
 	// gives a listing with the name. The caller then has a file to go on with,
-	// however quickly the name is being replaced.
+	// however quickly the name is being replaced. With no ID, any file is another.
 	OrSuccessor bool
 	// Pin keeps the file open even if it is given whole.
 	Pin bool

@@ -207,10 +207,7 @@ func (b *Batch) open(op *wire.Open, r *wire.Result) error {
 	b.Hub.Drain()
 	ref := op.File
 	ref.Handle = op.From
-	found, err := b.acquire(ref, false)
-	if op.OrSuccessor && errors.Is(err, errStale) {
-		found, err = b.successor(ref, r)
-	}
+	found, err := b.toOpen(ref, op.OrSuccessor, r)
 	if err != nil {
 		return err
 	}
@@ -233,6 +230,17 @@ func (b *Batch) open(op *wire.Open, r *wire.Result) error {
 		return b.hold(op.Handle, f)
 	}
 	return nil
+}
+
+func (b *Batch) toOpen(ref wire.File, orSuccessor bool, r *wire.Result) (*file, error) {
+	if orSuccessor && ref.ID == (wire.ID{}) {
+		return b.successor(ref, r)
+	}
+	found, err := b.acquire(ref, false)
+	if orSuccessor && errors.Is(err, errStale) {
+		return b.successor(ref, r)
+	}
+	return found, err
 }
 
 // successor returns the regular file that has taken the place of ref's.
