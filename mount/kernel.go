@@ -26,8 +26,15 @@ func CheckFUSE() error {
 		return errorf(ErrNoFUSE, "FUSE is not available (%w); load it with `sudo modprobe fuse`, or start a container with --device /dev/fuse", err)
 	}
 	device.Close()
-	if _, err := exec.LookPath("fusermount3"); err != nil && os.Geteuid() != 0 {
+	if os.Geteuid() == 0 {
+		return nil
+	}
+	if _, err := exec.LookPath("fusermount3"); err != nil {
 		return errorf(ErrNoFUSE, "only root can mount without fusermount3; install the fuse3 package")
+	}
+	// A bare root file system has none. The mount would succeed, and never end.
+	if _, err := os.Stat("/etc/mtab"); err != nil {
+		return errorf(ErrNoFUSE, "fusermount3 cannot unmount without /etc/mtab; run `sudo ln -sf /proc/self/mounts /etc/mtab`")
 	}
 	return nil
 }

@@ -8,13 +8,19 @@ import (
 )
 
 // asNobody runs $3 as an ordinary user. Some machines keep /dev/fuse for root,
-// so the script gets a mount namespace with a device node of its own.
+// and some lack /etc/mtab, so the script gets a mount namespace with its own.
 const asNobody = `
 mount -t tmpfs none "$1"
 mknod -m 666 "$1/fuse" c 10 229
 mount --bind "$1/fuse" /dev/fuse
+cp -a /etc "$1/etc"
+mount --bind "$1/etc" /etc
 chown -R 65534:65534 "$HOME" "$SANDMOUNT_HOME" "$2"
-exec setpriv --reuid 65534 --regid 65534 --clear-groups sh -exc "$3"`
+nobody="setpriv --reuid 65534 --regid 65534 --clear-groups"
+rm -f /etc/mtab
+$nobody sandmount mount ~/ws 2>&1 | grep "without /etc/mtab"
+ln -s /proc/self/mounts /etc/mtab
+exec $nobody sh -exc "$3"`
 
 const unprivilegedJob = `
 sandmount doctor
