@@ -65,6 +65,9 @@ func TestSoak(t *testing.T) {
 		w.onM("flock " + dir + ".big rm " + dir + ".big")
 		w.check(os.RemoveAll(w.S(dir)))
 		stop()
+		if round%5 == 0 { // or this tree would keep growing, and the cache rightly with it
+			w.onS("find churn -mindepth 1 -delete")
+		}
 		w.sync()
 		w.link.Cut() // so that pooled connections do not count
 		w.sync()
