@@ -343,6 +343,17 @@ func TestThePackFollowsTheSizeOfTheChange(t *testing.T) {
 	}
 }
 
+func TestTransfersReportTheirProgress(t *testing.T) {
+	w := newProject(t)
+	opts := w.options()
+	opts.Progress = opts.Notify
+	w.bridge = New(w.sandbox, opts)
+	w.seed(SeedOptions{Source: w.path("remote.git")})
+	w.agent("head -c 2097152 /dev/urandom >large")
+	w.publishes(PublishOptions{Message: "Large"}, "published large")
+	w.mentions(strings.Join(w.notices, "\n"), "Receiving: ", "Packing: ", "Pushing: ", " of 2.0 MiB")
+}
+
 func TestBranchNames(t *testing.T) {
 	harness.SeedRapid(t)
 	for message, want := range map[string]string{

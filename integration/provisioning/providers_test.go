@@ -79,6 +79,22 @@ func TestDocker(t *testing.T) {
 		equal(t, "what the engine still has", left(), "")
 	})
 
+	t.Run("attached through exec -i", func(t *testing.T) {
+		harness.RequireFUSE(t)
+		s := newScene(t)
+		s.Env = append(s.Env, engine.Env()...)
+		engine.Command("run", "--detach", "--name", "theirs", "--network", "none", plain, "sleep", "600").Output()
+		defer engine.Command("rm", "--force", "--time=0", "theirs").Run()
+		engine.Command("exec", "theirs", "mkdir", "/my work").Output()
+		ws := filepath.Join(s.Root, "ws")
+		s.Sandmount("mount", ws, "--via", "podman exec -i theirs", "--root", "/my work").Output()
+		s.Sh(ws, `echo hello > file`)
+		equal(t, "in the container", engine.Command("exec", "theirs", "cat", "/my work/file").Output(), "hello")
+		s.Sandmount("exec", "--", "cp", "file", "copy").In(ws).Output()
+		equal(t, "on the mount", s.Sh(ws, `cat copy`), "hello")
+		s.Sandmount("unmount", ws).Output()
+	})
+
 	t.Run("busybox without git", func(t *testing.T) {
 		harness.RequireFUSE(t)
 		s := onEngine(t)

@@ -47,6 +47,7 @@ type Engine struct {
 	Host string // the value for DOCKER_HOST
 
 	user *User
+	env  []string
 }
 
 // Podman starts an engine that has no images. Its containers end with the test.
@@ -59,10 +60,11 @@ func Podman(t testing.TB) *Engine {
 	dir := u.Dir("podman")
 	WriteFile(t, dir+"/containers.conf", fmt.Sprintf(containersConf, dir))
 	WriteFile(t, dir+"/storage.conf", fmt.Sprintf(storageConf, dir))
-	u.Env = append(u.Env, "CONTAINERS_CONF="+dir+"/containers.conf", "CONTAINERS_STORAGE_CONF="+dir+"/storage.conf")
+	env := []string{"CONTAINERS_CONF=" + dir + "/containers.conf", "CONTAINERS_STORAGE_CONF=" + dir + "/storage.conf"}
+	u.Env = append(u.Env, env...)
 
 	socket := filepath.Join(dir, "api.sock")
-	e := &Engine{Host: "unix://" + socket, user: u}
+	e := &Engine{Host: "unix://" + socket, user: u, env: env}
 	e.Command("system", "service", "--time=0", e.Host).Start().AwaitListener("unix", socket)
 	t.Cleanup(func() { e.Command("rm", "--all", "--force", "--time=0").Run() })
 	return e
@@ -70,6 +72,9 @@ func Podman(t testing.TB) *Engine {
 
 // Command prepares a podman command on this engine.
 func (e *Engine) Command(args ...string) *Command { return e.user.Command("podman", args...) }
+
+// Env returns the variables with which another user's podman command finds this engine.
+func (e *Engine) Env() []string { return e.env }
 
 // Image imports an image that holds busybox and the named programs of this
 // machine, such as "git", and returns its full name.
