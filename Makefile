@@ -34,8 +34,10 @@ test: test-packages lint
 test-packages:
 	@.ci/install-packages $(TEST_PACKAGES)
 
+# The linter caches findings by content, with their absolute paths. Those from a checkout
+# at another path would miss the exclusions in .golangci.yml, so each path has its own cache.
 lint: $(LINT)
-	$(LINT) run ./...
+	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache$(CURDIR)' $(LINT) run ./...
 	go vet ./...
 
 # docs/performance.md lists the variables that narrow a run.
