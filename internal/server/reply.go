@@ -39,6 +39,7 @@ func newReply(w http.ResponseWriter) *reply {
 
 // refuse answers a request on which nothing has been done.
 func refuse(w http.ResponseWriter, e *wire.Error) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(stallLimit))
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status(e.Code))
 	_ = json.NewEncoder(w).Encode(e) //nolint:errchkjson // A client that has left needs no answer.
@@ -62,20 +63,27 @@ func status(code wire.Code) int {
 }
 
 // guard limits how long the request's body may stall.
-func (r *reply) guard(body io.Reader) io.Reader { return guardedBody{body, r.control} }
+func (r *reply) guard(body io.Reader) io.Reader {
+	return &guardedBody{Reader: body, control: r.control}
+}
 
 type guardedBody struct {
 	io.Reader
 	control *http.ResponseController
+	// stalled keeps a later Read from moving the deadline that has passed.
+	stalled bool
 }
 
-func (b guardedBody) Read(p []byte) (int, error) {
+func (b *guardedBody) Read(p []byte) (int, error) {
+	if b.stalled {
+		return 0, os.ErrDeadlineExceeded
+	}
 	_ = b.control.SetReadDeadline(time.Now().Add(stallLimit))
 	n, err := b.Reader.Read(p)
 	if _, past := errors.AsType[*http.MaxBytesError](err); past {
 		return n, errRequestTooLarge
 	}
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
+	if b.stalled = errors.Is(err, os.ErrDeadlineExceeded); !b.stalled {
 		// A deadline that stayed would end a request that is merely long.
 		_ = b.control.SetReadDeadline(time.Time{})
 	}
