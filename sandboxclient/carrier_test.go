@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"syscall"
@@ -49,4 +50,26 @@ func TestTLSNeedsATrustedCertificate(t *testing.T) {
 	trusting, err := sandboxclient.TCP(front.URL, "token", &tls.Config{RootCAs: known})
 	must(t, err)
 	must(t, servertest.Connect(t, trusting, sandboxclient.Options{}).WriteFile(t.Context(), "f", nil, 0o644))
+}
+
+func TestOversizedReplyHeadersAreRefused(t *testing.T) {
+	t.Parallel()
+	for size, refused := range map[int]bool{63 << 10: false, 65 << 10: true} {
+		front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Padding", strings.Repeat("x", size))
+		}))
+		t.Cleanup(front.Close)
+		carrier, err := sandboxclient.TCP(front.URL, "token", nil)
+		must(t, err)
+		t.Cleanup(func() { _ = carrier.Close() })
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil)
+		must(t, err)
+		resp, err := carrier.RoundTrip(req)
+		if err == nil {
+			must(t, resp.Body.Close())
+		}
+		if (err != nil) != refused {
+			t.Errorf("%d bytes gave %v", size, err)
+		}
+	}
 }

@@ -67,6 +67,33 @@ func TestOversizedOperationsFailAlone(t *testing.T) {
 	wantLimit(t, results[3].Failure(), wire.CodeInvalidOffset, "8388608 bytes")
 }
 
+func TestOversizedHTTPHeadersAreRefused(t *testing.T) {
+	t.Parallel()
+	s, listener := listen(t, server.Config{Token: "token"})
+	go func() { _ = s.Serve(listener) }()
+	// net/http allows 4 KiB of slack.
+	for size, want := range map[int]int{15 << 10: http.StatusUnauthorized, 21 << 10: http.StatusRequestHeaderFieldsTooLarge} {
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+listener.Addr().String()+wire.RouteHello, nil)
+		harness.Check(t, err)
+		req.Header.Set("Padding", strings.Repeat("x", size))
+		resp, err := new(http.Transport).RoundTrip(req)
+		harness.Check(t, err)
+		if harness.Check(t, resp.Body.Close()); resp.StatusCode != want {
+			t.Errorf("%d bytes gave %s, want %d", size, resp.Status, want)
+		}
+	}
+}
+
+func TestOneWaitForALockIsLimited(t *testing.T) {
+	t.Parallel()
+	p := start(t, server.Config{}, time.Hour)
+	p.do(create("f", 1))
+	harness.Check(t, rival(t, p.path("f"))())
+	waiting := flock(1, wire.Exclusive)
+	waiting.Wait = time.Hour
+	wantError(t, "a wait of an hour", p.try(waiting)[0].Failure(), wire.CodeLocked)
+}
+
 // It is not parallel, since it lowers the whole process's limit.
 func TestHandlesLeaveTheServerSomeDescriptors(t *testing.T) {
 	var usual syscall.Rlimit

@@ -2,8 +2,10 @@ package wire_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
+	"slices"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
@@ -68,6 +70,29 @@ func TestOnlyAWholeFrameEndsCleanly(t *testing.T) {
 	for n := 1; n < len(frame); n++ {
 		if _, err := wire.NewReader(bytes.NewReader(frame[:n])).NextOp(); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("%d of %d bytes gave %v", n, len(frame), err)
+		}
+	}
+}
+
+func TestAHeadersCBORIsLimited(t *testing.T) {
+	// Each value is that of a field which no message has, and which is otherwise skipped.
+	for name, c := range map[string]struct {
+		most  int
+		value func(n int) []byte
+	}{
+		"levels": {8, func(n int) []byte { return append(bytes.Repeat([]byte{0x81}, n-1), 0) }},
+		"elements": {65536, func(n int) []byte {
+			return append(binary.BigEndian.AppendUint32([]byte{0x9a}, uint32(n)), make([]byte, n)...)
+		}},
+		"fields": {64, func(n int) []byte { return append([]byte{0xb8, byte(n)}, make([]byte, 2*n)...) }},
+	} {
+		for n, want := range map[int]error{c.most: nil, c.most + 1: wire.CodeProtocol} {
+			header := append([]byte("\xa1\x61?"), c.value(n)...)
+			prefix := binary.BigEndian.AppendUint32([]byte{byte(new(wire.Hello).Kind())}, uint32(len(header)))
+			frame := slices.Concat(prefix, make([]byte, 4), header)
+			if err := wire.NewReader(bytes.NewReader(frame)).Expect(new(wire.Hello)); !errors.Is(err, want) {
+				t.Errorf("%d %s gave %v, want %v", n, name, err, want)
+			}
 		}
 	}
 }
