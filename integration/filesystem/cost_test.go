@@ -88,6 +88,19 @@ func TestWarmReadsMakeNoRequest(t *testing.T) {
 	atMost(t, "plain git status", fewest(8, func(int) int64 { return requestsOf(status) }), 8)
 }
 
+func TestExtendedAttributesAreCachedWhetherThereOrNot(t *testing.T) {
+	harness.Require(t, "getfattr")
+	w := newWorkspace(t)
+	w.onS("for i in $(seq 20); do touch bare$i marked$i; done; setfattr -n user.mark -v yes marked*")
+	requestsOf := w.attachCounting()
+	w.onM("ls -l")
+	atMost(t, "files that have none, cold", requestsOf(`test -z "$(getfattr -d bare*; getfattr -n user.mark bare* 2>/dev/null)"`), 0)
+
+	const script = `test "$(getfattr -d marked* | grep -c yes)" = 20; test -z "$(getfattr -n user.other marked* 2>/dev/null)"`
+	requestsOf(script)
+	atMost(t, "files that have one, warm", fewest(0, func(int) int64 { return requestsOf(script) }), 0)
+}
+
 func TestWithoutTheCacheEveryReadIsARequest(t *testing.T) {
 	w := newWorkspace(t)
 	w.onS(startingTree)

@@ -173,6 +173,28 @@ func TestRenameOfADirectoryThatTheSandboxHasMoved(t *testing.T) {
 	})
 }
 
+func TestAnUnnamedFileShowsOnlyOnceItIsLinked(t *testing.T) {
+	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
+		link := func(file *os.File, name string) error {
+			return unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", file.Fd()), unix.AT_FDCWD, w.M(name), unix.AT_SYMLINK_FOLLOW)
+		}
+		file, content := w.open(w.M(""), unix.O_TMPFILE|os.O_RDWR), noise(1, 300_000)
+		w.check(errorOf(file.WriteString(content)))
+		var st unix.Stat_t
+		w.check(unix.Fstat(int(file.Fd()), &st))
+		equal(t, "links and size", fmt.Sprint(st.Nlink, st.Size), fmt.Sprint(0, len(content)))
+		equal(t, "names before the link", w.onM("ls -A")+w.onS("ls -A"), "")
+
+		w.check(link(file, "named"))
+		w.holds(w.S("named"), content)
+		w.check(errorOf(file.WriteString("more")))
+		w.check(file.Close())
+		w.holds(w.S("named"), content+"more")
+		failsWith(t, "link an exclusive one", link(w.open(w.M(""), unix.O_TMPFILE|os.O_RDWR|os.O_EXCL), "other"), unix.ENOENT)
+		w.agree("")
+	})
+}
+
 func TestXattrs(t *testing.T) {
 	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
 		w.onM("touch file; mkdir dir")
