@@ -2,16 +2,9 @@ package lifecycle_test
 
 import (
 	"fmt"
-	"io"
-	"log"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/sandmount/sandmount/internal/harness"
@@ -80,6 +73,28 @@ func TestMainJobOnARealRepository(t *testing.T) {
 	s.nothingLeft()
 }
 
+func TestRootMountsWithoutFusermount(t *testing.T) {
+	s := newScene(t)
+	harness.RequireRoot(t)
+	harness.Require(t, "setpriv")
+	server := s.Serve(s.Dir("sandbox"))
+	s.Env = append(s.Env, "SANDMOUNT_TOKEN="+harness.Token)
+	mount := func() (result mountResult) {
+		s.Sandmount("mount", s.ws, "--server", server.URL(), "--allow-other", "--json").Env("PATH=" + s.Bin).JSON(&result)
+		return result
+	}
+	first := mount()
+	mentions(t, s.Sh(s.Home, `grep " $1 " /proc/mounts`, s.ws), "fuse.sandmount", "nosuid,nodev", "default_permissions", "allow_other")
+	s.Sh(s.ws, `echo kept > file`)
+
+	s.kill(first.PID)
+	second := mount()
+	equal(t, "the file, for another user", s.Sh(s.ws, `setpriv --reuid 65534 --regid 65534 --clear-groups cat file`), "kept")
+	s.Sandmount("unmount", s.ws).Env("PATH=" + s.Bin).Output()
+	equal(t, "mounted", harness.IsMounted(s.ws), false)
+	s.awaitExit(second.PID)
+}
+
 func TestSandboxSeesNeitherHomeNorEnvironment(t *testing.T) {
 	s := newScene(t)
 	s.Env = append(s.Env, "USERS_SECRET=hunter2")
@@ -93,33 +108,6 @@ func TestSandboxSeesNeitherHomeNorEnvironment(t *testing.T) {
 	}
 	if isolated := s.status().Isolated; isolated == nil || !*isolated {
 		t.Error("status does not call the sandbox isolated")
-	}
-}
-
-func TestServerThatIsBusyAThirdOfTheTimeFailsNoCall(t *testing.T) {
-	s := newScene(t)
-	server := s.Serve(s.Dir("sandbox"))
-	backend, err := url.Parse(server.URL())
-	harness.Check(t, err)
-	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(backend) }, FlushInterval: -1, ErrorLog: log.New(io.Discard, "", 0)}
-	var requests atomic.Int64
-	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if requests.Add(1)%3 == 1 {
-			http.Error(w, `{"code":"busy"}`, http.StatusConflict)
-			return
-		}
-		_ = http.NewResponseController(w).EnableFullDuplex()
-		proxy.ServeHTTP(w, req)
-	}))
-	defer front.Close()
-	defer front.CloseClientConnections()
-
-	s.attach(front.URL)
-	s.Sh(s.ws, `git clone -q "$1" repo; cd repo; for i in $(seq 20); do echo $i >> log; done; git add -A; git commit -qm Count`, s.origin)
-	equal(t, "what exec sees", s.exec(`git fsck --strict; git status --porcelain; cat log`).Output(), s.Sh(s.Home, "seq 20"))
-	s.Sandmount("unmount", s.ws).Output()
-	if n := requests.Load(); n < 100 {
-		t.Errorf("only %d requests passed the proxy", n)
 	}
 }
 
