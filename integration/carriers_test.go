@@ -146,6 +146,10 @@ func TestMainJobOnBusyDaiv(t *testing.T) {
 	remote, dir := carrierRemote(u), filepath.Join(u.Root, "ws")
 	u.Sandmount("mount", dir, "--provider", "daiv", "--repo", remote, "--session", "s").Output()
 	session := fake.Sessions()[0]
+	// The users differ, but daiv's tools zero mtimes: a minimal check would miss their edits.
+	if got := u.Sh(dir+"/repo", "git config core.checkStat || echo unset"); got != "unset" {
+		t.Errorf("core.checkStat is %q", got)
+	}
 
 	stop := keepBusy(t, client, session)
 	defer stop()

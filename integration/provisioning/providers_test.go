@@ -79,6 +79,17 @@ func TestDocker(t *testing.T) {
 		equal(t, "what the engine still has", left(), "")
 	})
 
+	t.Run("git ignores owners only where they differ", func(t *testing.T) {
+		harness.RequireRoot(t)
+		s := onEngine(t)
+		for group, want := range map[string]string{"0": "unset", "5678": "minimal"} {
+			s.Command("setpriv", "--regid", group, "--clear-groups", harness.Binary(t),
+				"ensure", "--session", "s", "--provider", "docker", "--image", withGit, "--network", "none").Output()
+			equal(t, "core.checkStat for group "+group, s.exec("s", `git config core.checkStat || echo unset`), want)
+			s.Sandmount("rm", "--session", "s").Output()
+		}
+	})
+
 	t.Run("attached through exec -i", func(t *testing.T) {
 		harness.RequireFUSE(t)
 		s := newScene(t)
