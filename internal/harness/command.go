@@ -10,8 +10,10 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -157,7 +159,7 @@ func (c *Command) start() *Process {
 		// Pdeathsig fires when the starting thread ends, so keep that thread.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		err := cmd.Start()
+		err := fork(cmd)
 		started <- err
 		if err == nil {
 			_ = cmd.Wait()
@@ -168,6 +170,20 @@ func (c *Command) start() *Process {
 	Check(t, <-started)
 	p.Pid = cmd.Process.Pid
 	return p
+}
+
+var forking sync.Mutex
+
+// fork starts cmd while the rest of this process keeps running. The child flushes
+// its copies of the test's files on a mount, perhaps through a proxy in this process,
+// and some kernels hold the parent in vfork until then. That takes one processor, and
+// a collection that began meanwhile would stop the others for as long.
+func fork(cmd *exec.Cmd) error {
+	forking.Lock()
+	defer forking.Unlock()
+	runtime.GOMAXPROCS(max(2, runtime.GOMAXPROCS(0)))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	return cmd.Start()
 }
 
 func (c *Command) outputFile() *os.File {
