@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandmount/sandmount/internal/wire"
 )
 
 // Carrier takes HTTP requests, whose URLs have only a path, to one server, and
@@ -35,6 +37,10 @@ type Traits struct {
 // ErrNotSent is wrapped by a carrier's error if the request cannot have reached
 // the server. Such a mutation may still go to a server that has restarted.
 var ErrNotSent = errors.New("cannot connect")
+
+// IsHandshake reports whether req opens a session. A server that has just started
+// does nothing else for a client, so a carrier can keep clients from one by failing it.
+func IsHandshake(req *http.Request) bool { return req.URL.Path == wire.RouteHello }
 
 // maxReplyHeaders leaves room for what a proxy adds.
 const maxReplyHeaders = 64 << 10

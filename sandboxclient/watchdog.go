@@ -27,7 +27,7 @@ type watchdog struct {
 func (w watchdog) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	body := &watchedBody{ctx: ctx, cancel: cancel, client: w.client, limit: w.client.silence()}
-	if req.URL.Path == wire.RouteHello {
+	if IsHandshake(req) {
 		// The first request may have to wait for a carrier to log in.
 		body.limit = max(body.limit, min(w.client.opts.IOTimeout, 30*time.Second))
 	}

@@ -1,6 +1,7 @@
 package lifecycle_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -77,6 +78,49 @@ func TestMountTellsOfAWorkspaceThatDiedWithItsSandbox(t *testing.T) {
 	s.Sandmount("sync", "-C", s.ws).Output()
 	equal(t, "the new workspace", s.Sh(s.repo, `echo *`), "Makefile main.go pkg")
 	mentions(t, strings.Join(s.status().Warnings, "\n"), "on no drive")
+}
+
+// heldGit stands before the user's git, which seeding runs, and waits while ~/hold exists.
+const heldGit = `#!/bin/sh
+while test -e ~/hold; do touch ~/held; sleep 0.05; done
+exec %s "$@"`
+
+func (s *scene) awaitHeld() {
+	s.t.Helper()
+	harness.Eventually(s.t, func() error {
+		_, err := os.Stat(filepath.Join(s.Home, "held"))
+		return err
+	})
+}
+
+func TestAWorkspaceThatIsBeingSeededAgainNeverShows(t *testing.T) {
+	for name, replace := range map[string]func(s *scene, mounted mountResult){
+		"by the mount": func(s *scene, mounted mountResult) { s.killSandbox(mounted.Sandbox) },
+		"by another process": func(s *scene, mounted mountResult) {
+			// The mount sleeps through the change, and finds a server where it left one.
+			harness.Check(s.t, syscall.Kill(mounted.PID, syscall.SIGSTOP))
+			defer func() { harness.Check(s.t, syscall.Kill(mounted.PID, syscall.SIGCONT)) }()
+			s.killSandbox(mounted.Sandbox)
+			s.Sandmount("ensure", "--session", mounted.Session).Start()
+			s.awaitHeld()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			s.Sh(s.Bin, `printf '%s\n' "$1" > git; chmod +x git`, fmt.Sprintf(heldGit, harness.Program(t, "git")))
+			mounted := s.mount("--drive", "none", "--io-timeout", "2s")
+			s.Sh(s.Home, "touch hold")
+			replace(s, mounted)
+			s.awaitHeld()
+			s.awaitLink("down", func(l link) bool { return l.State == "down" })
+
+			mentions(t, s.Command("ls", s.repo).Run().Stderr, "Input/output error")
+			equal(t, "exec's status", s.exec("true").Run().Code, 1)
+			s.Sh(s.Home, "rm hold")
+			s.awaitLink("up", func(l link) bool { return l.State == "up" })
+			equal(t, "the new workspace", s.Sh(s.repo, `echo *`), "Makefile main.go pkg")
+		})
+	}
 }
 
 func TestMountStartsItsDeadContainerAgain(t *testing.T) {

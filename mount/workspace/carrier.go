@@ -20,7 +20,7 @@ import (
 // fail at once, until somebody else ensures it. The caller closes it.
 //
 // A workspace that is on no drive is seeded again, so the client should be
-// connected with AcceptNewRoot.
+// connected with AcceptNewRoot. The carrier leads to it only once it is whole.
 func Carrier(core *provision.Core, r provision.Record, opts Options) (sandboxclient.Carrier, error) {
 	current, err := core.Carrier(r)
 	if err != nil {
@@ -33,8 +33,12 @@ func Carrier(core *provision.Core, r provision.Record, opts Options) (sandboxcli
 	return c, nil
 }
 
-// revivePause keeps a sandbox that dies as soon as it starts from being started in a tight loop.
-const revivePause = time.Second
+const (
+	// revivePause keeps a sandbox that dies as soon as it starts from being started in a tight loop.
+	revivePause = time.Second
+	// storePatience is how long a handshake waits for the holder's record.
+	storePatience = 2 * time.Second
+)
 
 type revivingCarrier struct {
 	core   *provision.Core
@@ -56,6 +60,10 @@ type revivingCarrier struct {
 
 func (c *revivingCarrier) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := c.carrier().RoundTrip(req)
+	if err == nil && sandboxclient.IsHandshake(req) && c.inTheMaking(req.Context()) {
+		resp.Body.Close()
+		resp, err = nil, fmt.Errorf("%w: the new sandbox of %s is not ready", sandboxclient.ErrNotSent, c.holder)
+	}
 	if err == nil || req.Context().Err() != nil {
 		return resp, err
 	}
@@ -77,6 +85,16 @@ func (c *revivingCarrier) RoundTrip(req *http.Request) (*http.Response, error) {
 	case <-req.Context().Done():
 	}
 	return nil, err
+}
+
+// inTheMaking reports whether the server that has just answered may be one that an
+// ensure has yet to finish. It answers before its workspace is seeded, and the record
+// says so from before it starts. A store that is down must not cut off a good sandbox.
+func (c *revivingCarrier) inTheMaking(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, storePatience)
+	defer cancel()
+	r, err := c.core.Owner(ctx, c.holder)
+	return err == nil && (r.Claimed || !r.Seeded || !r.TornDownAt.IsZero())
 }
 
 // revive returns a permanent error only if the holder is not meant to run.
