@@ -2,7 +2,7 @@ LINT_VERSION := v2.12.2
 NFPM_VERSION := v2.45.2
 
 # gcc and libc6-dev are for the race detector alone.
-TEST_PACKAGES := attr bubblewrap busybox-static ca-certificates fuse3 gcc git git-lfs gnupg libc6-dev \
+TEST_PACKAGES := attr bubblewrap busybox-static ca-certificates fuse3 gcc git git-lfs gnupg gpgsm libc6-dev \
 	openssh-client openssh-server podman postgresql procps ripgrep rsync runc sqlite3 tmux
 BENCH_PACKAGES := openssh-sftp-server rclone socat sshfs
 
@@ -19,6 +19,7 @@ export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || date 
 export CGO_ENABLED := 0
 
 LINT := bin/tools/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
+RECENT_GIT_DIR := bin/tools/git/bin
 NFPM := bin/tools/nfpm-$(NFPM_VERSION)/nfpm
 
 .PHONY: build test test-packages lint bench share install dist clean
@@ -28,8 +29,8 @@ build:
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/sandmount ./cmd/sandmount
 
 # Go's test cache cannot see the binary that tests build and run, hence -count=1.
-test: test-packages lint
-	CGO_ENABLED=1 go test -race -vet=off -count=1 -timeout=30m ./...
+test: test-packages lint $(RECENT_GIT_DIR)
+	RECENT_GIT_DIR='$(CURDIR)/$(RECENT_GIT_DIR)' CGO_ENABLED=1 go test -race -vet=off -count=1 -timeout=30m ./...
 
 test-packages:
 	@.ci/install-packages $(TEST_PACKAGES)
@@ -87,6 +88,10 @@ clean:
 $(LINT):
 	micromamba create -qy -p '$(CURDIR)/$(dir $(@D))' -c conda-forge golangci-lint=$(LINT_VERSION:v%=%) >/dev/null 2>&1 || \
 		GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+# Reftable needs git 2.45, which Debian 12 lacks. If neither git has it, its test says so.
+$(RECENT_GIT_DIR):
+	-micromamba create -qy -p '$(CURDIR)/$(@D)' -c conda-forge 'git>=2.45' >/dev/null
 
 $(NFPM):
 	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)

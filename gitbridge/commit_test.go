@@ -2,10 +2,11 @@ package gitbridge
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
-	"strings"
 	"testing"
 
+	"github.com/sandmount/sandmount/internal/harness"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
@@ -25,6 +26,20 @@ func (w *world) before(call string, act func()) {
 			act()
 		}
 		return run()
+	}
+}
+
+// useGitThatKnows finds a git whose init takes this flag: the usual one, or else the one in $RECENT_GIT_DIR.
+func (w *world) useGitThatKnows(flag string) {
+	w.Helper()
+	probe := "git init -q --bare " + flag + " probe 2>/dev/null || echo unknown"
+	if flag == "" || w.user(probe) == "" {
+		return
+	}
+	w.searchPath = os.Getenv("RECENT_GIT_DIR") + ":" + w.searchPath
+	w.sandbox.env = w.env("ws/home")
+	if w.user(probe) != "" {
+		harness.Missing(w, "a git that knows "+flag+", on PATH or in RECENT_GIT_DIR")
 	}
 }
 
@@ -74,13 +89,10 @@ var commitCases = []struct{ name, init, setup string }{
 
 func TestCommitIsWhatGitWouldMake(t *testing.T) {
 	t.Parallel()
-	help, _ := exec.Command("git", "init", "-h").CombinedOutput()
 	for _, c := range commitCases {
-		if c.name == "reftable" && !strings.Contains(string(help), "ref-format") {
-			continue // no such repository can exist with a git before 2.45
-		}
 		t.Run(c.name, func(t *testing.T) {
 			w := newWorld(t)
+			w.useGitThatKnows(c.init)
 			for _, dir := range []string{"repo", "twin"} {
 				w.shell("ws/home", "ws", fmt.Sprintf(`export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'
 					git init -q --template= %s %s; cd %[2]s; mkdir d .git/info .git/hooks; echo 1 | tee a >d/b; %s%s`, c.init, dir, save, c.setup))

@@ -18,9 +18,10 @@ import (
 type world struct {
 	*testing.T
 	// dir holds home (the user's), remote.git, src (the user's clone) and ws (the workspace).
-	dir     string
-	sandbox *spyRunner
-	bridge  *Bridge
+	dir        string
+	searchPath string
+	sandbox    *spyRunner
+	bridge     *Bridge
 
 	mu      sync.Mutex
 	notices []string
@@ -55,7 +56,7 @@ func newWorld(t *testing.T) *world {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := &world{T: t, dir: dir}
+	w := &world{T: t, dir: dir, searchPath: os.Getenv("PATH")}
 	w.write("home/.gitconfig", "[user]\nname = Ada User\nemail = ada@example.com\n[init]\ndefaultBranch = main\ntemplateDir =\n[core]\nfsync = none\n[protocol \"file\"]\nallow = always\n")
 	w.write("ws/home/.gitconfig", "[user]\nname = Agent\nemail = agent@example.com\n[init]\ndefaultBranch = main\n[core]\nfsync = none\n[protocol \"file\"]\nallow = always\n")
 	w.sandbox = &spyRunner{localRunner: localRunner{dir: w.path("ws"), env: w.env("ws/home")}}
@@ -83,7 +84,7 @@ func newSeeded(t *testing.T) *world {
 func (w *world) path(name string) string { return filepath.Join(w.dir, name) }
 
 func (w *world) env(home string) []string {
-	return []string{"PATH=" + os.Getenv("PATH"), "HOME=" + w.path(home), "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0", "LC_ALL=C"}
+	return []string{"PATH=" + w.searchPath, "HOME=" + w.path(home), "GIT_CONFIG_NOSYSTEM=1", "GIT_TERMINAL_PROMPT=0", "LC_ALL=C"}
 }
 
 func (w *world) options() Options {
