@@ -2,6 +2,9 @@ package gitbridge
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
@@ -96,6 +99,28 @@ func TestAServiceNeedsNoGitConfiguration(t *testing.T) {
 	})
 	w.roundTrip(server.URL + "/remote.git")
 	w.equal("author", w.remote("log -1 --format=%an work"), "Service")
+}
+
+func TestEveryTLSSetting(t *testing.T) {
+	t.Parallel()
+	for name, trust := range map[string]string{
+		"sslCAInfo": "http.sslCAInfo ~/trusted/ca.pem", "sslCAPath": "http.sslCAPath ~/trusted", "sslVerify": "http.sslVerify false",
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newProject(t)
+			server := httptest.NewUnstartedServer(w.backend())
+			server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+			server.StartTLS()
+			defer server.Close()
+			key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
+			w.ok(err)
+			w.write("home/trusted/ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})))
+			w.write("home/key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+			// The server's own certificate will do as the client's.
+			w.user("git config --global http.sslCert ~/trusted/ca.pem; git config --global http.sslKey ~/key.pem; git config --global " + trust)
+			w.roundTrip(withPassword(server.URL, password) + "/remote.git")
+		})
+	}
 }
 
 func TestProxy(t *testing.T) {

@@ -13,21 +13,32 @@ const signWithSSH = `ssh-keygen -q -t ed25519 -N '' -f ~/key; echo "ada@example.
 
 func TestOurCommitsVerifyAndTheAgentsAreReported(t *testing.T) {
 	t.Parallel()
-	for program, setup := range map[string]string{
-		"ssh-keygen": signWithSSH,
-		"gpg":        "gpg -q --batch --passphrase '' --quick-gen-key 'Ada User <ada@example.com>' ed25519; git config --global commit.gpgSign true",
+	for name, setup := range map[string]string{
+		"ssh": signWithSSH,
+		"ssh agent": signWithSSH + `; ssh-agent -a ~/.gnupg/agent | sed -n 's/^SSH_AGENT_PID=\([0-9]*\).*/\1/p' >~/agent.pid
+			SSH_AUTH_SOCK=~/.gnupg/agent ssh-add -q ~/key; rm ~/key; git config --global --unset user.signingKey
+			git config --global gpg.ssh.defaultKeyCommand 'ssh-add -L'`,
+		"x509": `printf 'Key-Type: RSA\nKey-Length: 2048\nKey-Usage: sign, cert\nSerial: 1\nName-DN: CN=Ada User\nName-Email: ada@example.com\n' |
+				gpgsm -q --batch --pinentry-mode loopback --passphrase-fd 3 --gen-key 3</dev/null | gpgsm -q --import
+			gpgsm -K --with-colons | awk -F: '$1 == "fpr" { print $10, "S relax" }' >~/.gnupg/trustlist.txt
+			echo disable-crl-checks >~/.gnupg/gpgsm.conf; gpgconf --reload gpg-agent
+			git config --global gpg.format x509; git config --global user.signingKey ada@example.com; git config --global commit.gpgSign true`,
+		"gpg": "gpg -q --batch --passphrase '' --quick-gen-key 'Ada User <ada@example.com>' ed25519; git config --global commit.gpgSign true",
 	} {
-		t.Run(program, func(t *testing.T) {
-			harness.Require(t, program)
+		t.Run(name, func(t *testing.T) {
+			harness.Require(t, "ssh-keygen", "ssh-agent", "gpg", "gpgsm")
 			w := newSeeded(t)
-			// gpg's agent has a socket in its home, whose path must be short.
+			// The agents have their sockets in gpg's home, whose path must be short.
 			home, err := os.MkdirTemp("", "gpg")
 			w.ok(err)
 			w.user("ln -s " + home + " ~/.gnupg")
-			t.Cleanup(func() { w.user("gpgconf --kill gpg-agent || :; rm -r " + home) })
+			t.Cleanup(func() {
+				w.user("gpgconf --kill all || :; [ ! -f ~/agent.pid ] || kill $(cat ~/agent.pid); rm -rf " + home)
+			})
+			w.bridge.opts.Env = append(w.env("home"), "SSH_AUTH_SOCK="+home+"/agent")
+			w.colleague("main", "theirs")
 			w.user(setup)
 
-			w.colleague("main", "theirs")
 			agents := w.agent("git commit -qm Agent --allow-empty; touch further; git rev-parse --short=8 HEAD")
 			w.before("pack", func() { w.notified("1 commit to be pushed is unsigned: " + agents + " (Agent)") })
 			w.publishes(PublishOptions{Message: "Ours", Branch: "main", Merge: true}, "published main")

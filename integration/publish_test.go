@@ -152,6 +152,24 @@ func TestPublishOverHTTPSToAPullRequestLeavesNoCredentialInTheSandbox(t *testing
 	publishFails(t, u.Sandmount("publish", "--remote", "../inside.git").In(repo), 1, "inside a mount")
 }
 
+func TestProjectTokenIsMintedOnceForSeveralCommands(t *testing.T) {
+	t.Parallel()
+	u := harness.NewUser(t)
+	_, clone := publishProject(u)
+	fake, mux := forgetest.NewGitLab("acme/app"), http.NewServeMux()
+	mux.Handle("/api/", fake)
+	mux.Handle("/", harness.GitBackend(t, u.Root, func(given string) bool { return given != fake.Token && fake.Accepts(given) }))
+	remote := harness.ServeGit(t, mux)
+	u.Env = append(u.Env, fake.Env(remote.URL)...)
+	u.Sh(clone, `git config http.sslCAInfo "$1"; git remote set-url origin "$2/acme/app.git"; echo edit >a.txt`, remote.CA, remote.URL)
+
+	publishExpect(t, u.Sandmount("publish", "--json", "-C", clone, "-m", "Work", "--project-token"), "published", "work")
+	u.Sandmount("fetch", "-C", clone, "--project-token").Output()
+	if minted, pulls := fake.Minted(), fake.Pulls(); len(minted) != 1 || len(pulls) != 1 {
+		t.Errorf("minted %v, and opened %v", minted, pulls)
+	}
+}
+
 func TestPublishOverSSH(t *testing.T) {
 	t.Parallel()
 	u := harness.NewUser(t)
