@@ -12,6 +12,7 @@ import (
 const SSHAlias = "box"
 
 const sshdConfig = `ListenAddress %[2]s
+HostKey %[1]s/unknown_key
 HostKey %[1]s/host_key
 AuthorizedKeysFile %[1]s/user_key.pub
 PidFile none
@@ -47,7 +48,8 @@ type SSHD struct {
 }
 
 // SSHD starts a server that the user's commands reach as `ssh box`. Since ssh
-// ignores HOME, a wrapper on the user's PATH hands it the configuration.
+// ignores HOME, a wrapper on the user's PATH hands it the configuration. Of the
+// server's two host keys, the user knows only the one that clients prefer less.
 func (u *User) SSHD() *SSHD {
 	t := u.t
 	t.Helper()
@@ -65,7 +67,8 @@ func (u *User) SSHD() *SSHD {
 	WriteFile(t, filepath.Join(dir, "sshd_config"), fmt.Sprintf(sshdConfig, dir, s.Addr, s.Home))
 	WriteFile(t, s.Config, fmt.Sprintf(sshConfig, dir, SSHAlias, host, port, account.Username))
 	u.Sh(dir, `
-		ssh-keygen -q -t ed25519 -N '' -f host_key
+		ssh-keygen -q -t ed25519 -N '' -f unknown_key
+		ssh-keygen -q -t ecdsa -N '' -f host_key
 		ssh-keygen -q -t ed25519 -N '' -f user_key
 		echo "* $(cat host_key.pub)" > known_hosts
 		printf '#!/bin/sh\nexec %s -F %s "$@"\n' "$1" "$2" > "$3/ssh"
