@@ -10,8 +10,8 @@ import (
 
 // Checkpoint is called before [Ensure] by a caller whose next step may fail. Given
 // that Ensure's result, undo then removes the holders that it made, and stops a
-// sandbox that it started. Zero holders are ignored, so a request's Holder and
-// Host can be passed as they are.
+// sandbox that it started, unless somebody has ensured that sandbox since. Zero
+// holders are ignored, so a request's Holder and Host can be passed as they are.
 func Checkpoint(ctx context.Context, core *provision.Core, holders ...provision.Holder) (undo func(provision.Result) error) {
 	absent := map[provision.Holder]bool{}
 	for _, h := range holders {
@@ -28,10 +28,13 @@ func Checkpoint(ctx context.Context, core *provision.Core, holders ...provision.
 				err = errors.Join(err, core.Remove(ctx, guest, false))
 			}
 		}
-		switch {
-		case result.Outcome != provision.Created:
+		if result.Outcome != provision.Created {
 			return err // it ran before, or a racer made it
-		case absent[owner]:
+		}
+		if now, lookupErr := core.Get(ctx, owner); lookupErr != nil || !now.LastActiveAt.Equal(result.Record.LastActiveAt) {
+			return errors.Join(err, lookupErr) // a racer may be at work in it
+		}
+		if absent[owner] {
 			// All that it holds is a copy, even uncommitted work.
 			return errors.Join(err, core.Remove(ctx, owner, true))
 		}
