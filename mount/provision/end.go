@@ -16,7 +16,7 @@ func (c *Core) Stop(ctx context.Context, h Holder, force bool) (tornDown bool, e
 		d := plan(row, IntentEnd, true, nil)
 		switch {
 		case d.reason == noSession:
-			return fail(ErrNotFound, "%s does not exist; check its name and its tenant", h)
+			return nothingToEnd(h)
 		case row.unfinished():
 			return c.discard(ctx, row)
 		case d.verdict == verdictTeardown:
@@ -34,6 +34,10 @@ func (c *Core) Stop(ctx context.Context, h Holder, force bool) (tornDown bool, e
 		return c.save(ctx, row)
 	})
 	return tornDown && err == nil, err
+}
+
+func nothingToEnd(h Holder) error {
+	return fail(ErrNotFound, "%s does not exist; check its name and its tenant", h)
 }
 
 // teardown writes its intent before the kill and the rest after, so that gc can finish it.
@@ -67,7 +71,7 @@ func (c *Core) Remove(ctx context.Context, h Holder, force bool) error {
 			return err
 		}
 		if row == nil {
-			return fail(ErrNotFound, "%s does not exist; check its name and its tenant", h)
+			return nothingToEnd(h)
 		}
 		guests, err := c.guestsOf(ctx, h, force)
 		if err != nil {
@@ -95,10 +99,8 @@ func (c *Core) Remove(ctx context.Context, h Holder, force bool) error {
 func (c *Core) discard(ctx context.Context, row *Record) error {
 	var leftovers []Reclaim
 	if row.Occupies() || row.drive() != "" {
-		r := Reclaim{Holder: row.Holder, Provider: row.Settings.Provider, SandboxID: row.Key, Drive: row.drive(), RecordedAt: c.now()}
-		if row.live() {
-			r.SandboxID, r.Instance = row.SandboxID, row.Instance
-		}
+		r := row.leftover()
+		r.Drive, r.RecordedAt = row.drive(), c.now()
 		leftovers = append(leftovers, r)
 	}
 	if err := c.store.Delete(ctx, row, leftovers...); err != nil {
@@ -112,10 +114,7 @@ func (c *Core) discard(ctx context.Context, row *Record) error {
 
 // abandon clears up after a provisioner that died while it gave an existing holder a new sandbox.
 func (c *Core) abandon(ctx context.Context, row *Record) error {
-	leftover := Reclaim{Holder: row.Holder, Provider: row.Settings.Provider, SandboxID: row.Key}
-	if row.live() {
-		leftover.SandboxID, leftover.Instance = row.SandboxID, row.Instance
-	}
+	leftover := row.leftover()
 	row.release(c.now())
 	if err := c.save(ctx, row); err != nil {
 		return err

@@ -204,15 +204,13 @@ func (a *attempt) resolve(ctx context.Context, row *Record) (err error) {
 
 // probe asks the provider what runs under the holder's name.
 func (a *attempt) probe(ctx context.Context) error {
-	id := a.row.SandboxID
 	if !a.row.live() {
-		id = a.row.Key
 		// What a removed holder of the same name left must not be taken for this one's.
 		if err := a.settle(ctx, a.row.Holder, a.settings.Provider); err != nil {
 			return err
 		}
 	}
-	sandbox, err := a.provider.Inspect(ctx, id)
+	sandbox, err := a.provider.Inspect(ctx, a.row.current().id)
 	switch {
 	case err == nil:
 		a.observed, a.vanished = &sandbox, sandbox.Dead

@@ -13,10 +13,7 @@ func (c *Core) guardWorkspace(ctx context.Context, p Provider, row *Record, verb
 	if c.cfg.Guard == nil || !row.Seeded || !row.live() && !row.durable() {
 		return nil
 	}
-	id := row.Key
-	if row.live() {
-		id = row.SandboxID
-	}
+	id := row.current().id
 	sandbox, err := p.Inspect(ctx, id)
 	switch {
 	case err != nil && !errors.Is(err, ErrNoSandbox):

@@ -125,7 +125,7 @@ func planEnd(row *Record) decision {
 	case row.live():
 		return decision{
 			verdict: verdictTeardown,
-			target:  identity{row.SandboxID, row.Instance},
+			target:  row.current(),
 			stamps:  stamps{requested: set, tornDown: set, ended: set},
 		}
 	case !row.EndedAt.IsZero():

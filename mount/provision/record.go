@@ -66,6 +66,20 @@ func (r *Record) drive() string {
 	return r.Key + "-" + string(r.Settings.Drive)
 }
 
+// current is the recorded sandbox while that lives, and otherwise any instance under the holder's key.
+func (r *Record) current() identity {
+	if r.live() {
+		return identity{r.SandboxID, r.Instance}
+	}
+	return identity{id: r.Key}
+}
+
+// leftover is the outbox's entry for the current sandbox.
+func (r *Record) leftover() Reclaim {
+	sandbox := r.current()
+	return Reclaim{Holder: r.Holder, Provider: r.Settings.Provider, SandboxID: sandbox.id, Instance: sandbox.instance}
+}
+
 // take makes sandbox the record's, made with the settings that revision sums up.
 func (r *Record) take(sandbox Sandbox, revision string) {
 	r.SandboxID, r.Instance, r.Revision = sandbox.ID, sandbox.Instance, revision
