@@ -73,6 +73,30 @@ func TestMainJobOnARealRepository(t *testing.T) {
 	s.nothingLeft()
 }
 
+func TestEveryStepOfTheJobReportsInJSON(t *testing.T) {
+	s := newScene(t)
+	s.mount()
+	s.Sh(s.repo, `echo work > new`)
+	var diff struct{ Patch string }
+	s.Sandmount("diff", "--json", "-C", s.repo).JSON(&diff)
+	mentions(t, diff.Patch, "+work")
+	for _, step := range []struct {
+		args    []string
+		outcome string
+	}{
+		{[]string{"sync", "-C", s.ws}, "synced"},
+		{[]string{"commit", "-C", s.repo, "-m", "Work"}, "committed"},
+		{[]string{"publish", "-C", s.repo, "--branch", "work", "--no-pr"}, "published"},
+		{[]string{"unmount", s.ws}, "unmounted"},
+		{[]string{"stop", "-C", s.ws}, "stopped"},
+		{[]string{"rm", "-C", s.ws}, "removed"},
+	} {
+		var result struct{ Outcome string }
+		s.Sandmount(append(step.args, "--json")...).JSON(&result)
+		equal(t, step.args[0], result.Outcome, step.outcome)
+	}
+}
+
 func TestRootMountsWithoutFusermount(t *testing.T) {
 	s := newScene(t)
 	harness.RequireRoot(t)

@@ -151,3 +151,15 @@ func TestGCPrunesTheDrivesOfLostRecordsUnlessTheyHoldWork(t *testing.T) {
 	s.ensure("dirty")
 	equal(t, "the work", s.exec("dirty", `cat file`), "work")
 }
+
+func TestTheSecretFindsTheDrivesOfALostStore(t *testing.T) {
+	s := newScene(t)
+	s.Env = append(s.Env, "SANDMOUNT_SECRET="+strings.Repeat("s", 32))
+	s.ensure("s")
+	s.exec("s", `echo work > file`)
+	s.Sandmount("stop", "--session", "s").Output()
+	s.Sh(s.State, `rm store.db*`)
+	s.ensure("s")
+	equal(t, "the work", s.exec("s", `cat file`), "work")
+	s.wantCensus(census{1, 1, 1})
+}

@@ -55,6 +55,16 @@ func TestMainJobInALocalSandboxWithNoNetwork(t *testing.T) {
 	equal(t, "with an open one", s.exec("job", reach), "reached")
 }
 
+func TestOnlyAttachmentsOutliveASandboxOnAnAttachmentsDrive(t *testing.T) {
+	s := newScene(t)
+	s.ensure("s", "--drive", "attachments", "--repo", s.project())
+	s.exec("s", `touch ../attachments/kept ../tmp/lost`)
+	equal(t, "a new generation", s.ensure("s", "--generation", "2").Outcome, "replaced")
+	equal(t, "the files", s.exec("s", `cd ..; find attachments tmp repo/README -type f`), "attachments/kept\nrepo/README")
+	s.Sandmount("rm", "--session", "s").Output()
+	s.wantCensus(census{})
+}
+
 func TestDocker(t *testing.T) {
 	engine := harness.Podman(t)
 	plain, withGit := engine.Image("plain"), engine.Image("git", "git")
@@ -88,6 +98,22 @@ func TestDocker(t *testing.T) {
 			equal(t, "core.checkStat for group "+group, s.exec("s", `git config core.checkStat || echo unset`), want)
 			s.Sandmount("rm", "--session", "s").Output()
 		}
+	})
+
+	t.Run("limits come from the environment", func(t *testing.T) {
+		s := onEngine(t)
+		ensure := func(env ...string) harness.Result {
+			return s.Sandmount("ensure", "--session", "s", "--provider", "docker", "--image", plain, "--network", "none").Env(env...).Run()
+		}
+		for _, name := range []string{"SANDMOUNT_DOCKER_MEMORY", "SANDMOUNT_DOCKER_CPUS"} {
+			if result := ensure(name + "=lots"); result.Code != 1 || !strings.Contains(result.Stderr, name) {
+				t.Errorf("a bad %s: %+v", name, result)
+			}
+		}
+		equal(t, "status", ensure("SANDMOUNT_DOCKER_MEMORY=256MiB", "SANDMOUNT_DOCKER_CPUS=1.5").Code, 0)
+		limits := s.exec("s", `cd /sys/fs/cgroup; cat memory.max cpu.max memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us | cut -d' ' -f1`)
+		s.Sandmount("rm", "--force", "--session", "s").Output()
+		equal(t, "the limits", limits, "268435456\n150000")
 	})
 
 	t.Run("attached through exec -i", func(t *testing.T) {

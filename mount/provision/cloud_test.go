@@ -53,6 +53,9 @@ func (*cloud) Prepare(_ context.Context, spec provision.Spec) error {
 	if spec.Image == "missing" {
 		return errors.New("no such image")
 	}
+	if spec.Image != "" {
+		spec.Progress("pulling " + spec.Image)
+	}
 	return nil
 }
 

@@ -130,6 +130,13 @@ func TestAWaiterIsToldWhyAndCanGiveUp(t *testing.T) {
 	wantEqual(t, "progress", told, `waiting for another process to finish with session "s" of tenant "acme"`)
 }
 
+func TestAProvidersProgressReachesTheCaller(t *testing.T) {
+	var told string
+	req := provision.Request{Holder: session("s"), Settings: settings{Image: "large"}, Progress: func(line string) { told = line }}
+	must(newWorld(t).Ensure(t.Context(), req))(t)
+	wantEqual(t, "progress", told, "pulling large")
+}
+
 func TestABadImageCostsNoRunningSandbox(t *testing.T) {
 	w, h := newWorld(t), session("s")
 	w.ensure(h, settings{}, provision.Created)

@@ -65,6 +65,8 @@ func TestAContainerIsLimitedAndUnprivileged(t *testing.T) {
 	var out strings.Builder
 	code, err := client.Run(t.Context(), sandboxclient.Command{Stderr: &out, Args: []string{"sh", "-exc", `
 		grep -q 'NoNewPrivs:.1' /proc/self/status
+		net_raw=13 mknod=27 bounding=0x$(grep CapBnd /proc/self/status | cut -f2)
+		test $((bounding >> net_raw & 1 | bounding >> mknod & 1)) = 0
 		test -z "$USERS_OWN"
 		grep -q shown "$0/notice"; touch "$0/new" && exit 1
 		cd /sys/fs/cgroup
@@ -115,6 +117,18 @@ func TestPullReportsProgressAndFailure(t *testing.T) {
 	}
 	spec.Image = "nothing:here"
 	wantFailure(t, p.Prepare(t.Context(), spec), "pull nothing:here: manifest unknown")
+}
+
+// The real engine of the tests can give a container no network, so this one is a stand-in.
+func TestAContainerOnANetworkIsNotProvenCutOff(t *testing.T) {
+	engine := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Api-Version", "1.41")
+		fmt.Fprint(w, `{"Id":"1","State":{"Running":true},"Config":{},"HostConfig":{"NetworkMode":"bridge"}}`)
+	}))
+	defer engine.Close()
+	p, box := newProvider(t, Config{Host: "tcp://" + engine.Listener.Addr().String()}), provision.Sandbox{ID: "box", Instance: "1"}
+	harness.Check(t, p.Confine(t.Context(), box, provision.NetworkOpen))
+	wantFailure(t, p.Confine(t.Context(), box, provision.NetworkNone), `on the network "bridge"`)
 }
 
 func TestAnEngineOnTLSIsVerifiedAndShownTheClientsCertificate(t *testing.T) {
