@@ -223,3 +223,29 @@ func TestRelayedServerExitsWhenIdle(t *testing.T) {
 		t.Errorf("the server left its child behind: %v", err)
 	}
 }
+
+// A server that is a container's entry point inherits every orphan.
+func TestAServerThatIsPidOneReapsOrphans(t *testing.T) {
+	t.Parallel()
+	harness.RequireRoot(t)
+	harness.Require(t, "unshare")
+	u := harness.NewUser(t)
+	socket := filepath.Join(u.Root, "socket")
+	// The new mount namespace must not keep its copies of other tests' mounts.
+	const script = `umount --all --lazy --no-canonicalize --types fuse.sandmount 2>/dev/null; exec "$@"`
+	u.Command("unshare", "--pid", "--kill-child", "--mount-proc", "--propagation", "private", "sh", "-c", script, "sh",
+		harness.Binary(t), "serve", "--root", u.Dir("root"), "--socket", socket).Start().AwaitListener("unix", socket)
+	client, err := sandboxclient.Connect(t.Context(), sandboxclient.Unix(socket), sandboxclient.Options{})
+	harness.Check(t, err)
+	defer client.Close()
+	run := func(script string) error {
+		code, err := client.Run(t.Context(), sandboxclient.Command{Args: []string{"sh", "-c", script}})
+		if code != 0 {
+			return errors.Join(fmt.Errorf("%s gave %d", script, code), err)
+		}
+		return err
+	}
+	harness.Check(t, run("sleep 600 >&- 2>&- & echo $! > orphan"))
+	harness.Check(t, run("kill $(cat orphan)"))
+	harness.Eventually(t, func() error { return run("test ! -e /proc/$(cat orphan)") })
+}

@@ -16,6 +16,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 
@@ -40,7 +41,7 @@ type Config struct {
 	// MaxWatches is how many directories inotify watches; the rest are polled.
 	// Zero is DefaultMaxWatches, and a negative number polls all.
 	MaxWatches int
-	// Init makes the server reap orphaned processes, as pid 1 must.
+	// Init makes the server adopt and reap orphaned processes, as it does anyway if it is pid 1.
 	Init bool
 	// Tools performs the agent's file tools.
 	Tools  func(ctx context.Context, request []byte) ([]byte, error)
@@ -77,7 +78,7 @@ func New(config Config) (*Server, error) {
 		return nil, err
 	}
 	commands := process.NewTable(root.Path(), commandEnv())
-	if config.Init {
+	if config.Init || os.Getpid() == 1 {
 		if err := commands.ReapOrphans(); err != nil {
 			root.Close()
 			return nil, err
