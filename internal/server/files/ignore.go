@@ -83,13 +83,17 @@ func (r *ignoreRules) ignore(dir []string, name string, isDir bool) bool {
 	if isDir && (name == ".git" || name == "node_modules") {
 		return true
 	}
-	for ; r != nil; r = r.above {
+	for ; r != noRules; r = r.above {
+		relative := path.Join(path.Join(dir[r.depth:]...), name)
 		for _, p := range slices.Backward(r.patterns) {
+			if p.dirs && !isDir {
+				continue
+			}
 			subject := name
 			if p.anchored {
-				subject = path.Join(path.Join(dir[r.depth:]...), name)
+				subject = relative
 			}
-			if match, _ := path.Match(p.glob, subject); match && (isDir || !p.dirs) {
+			if match, _ := path.Match(p.glob, subject); match {
 				return !p.negation
 			}
 		}
