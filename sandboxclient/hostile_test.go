@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
@@ -165,18 +166,15 @@ func TestAGatewaysAnswerIsNotAboutTheFile(t *testing.T) {
 		http.StatusForbidden: sandboxclient.ErrUnauthorized, http.StatusBadGateway: sandboxclient.ErrUnavailable,
 		http.StatusTooManyRequests: sandboxclient.ErrBusy,
 	} {
-		opts := sandboxclient.Options{}
-		if (&wire.Error{Code: want}).Transient() {
-			opts.IOTimeout = 200 * time.Millisecond
-		}
-		_, err := connectToMock(t, opts, func(context.Context) *http.Response {
-			resp := respond(status, strings.NewReader(`{"code": "not_found", "errno": 2}`))
-			resp.Header.Set("Location", "/elsewhere")
-			return resp
-		}).Stat(t.Context(), "f")
-		if sandboxclient.Errno(err) != syscall.EIO || opts.IOTimeout == 0 && !errors.Is(err, want) {
-			t.Errorf("status %d gave %v, want %v and EIO", status, err, want)
-		}
+		// The simulated clock waits out the answers that are retried.
+		synctest.Test(t, func(t *testing.T) {
+			_, err := connectToMock(t, sandboxclient.Options{}, func(context.Context) *http.Response {
+				resp := respond(status, strings.NewReader(`{"code": "not_found", "errno": 2}`))
+				resp.Header.Set("Location", "/elsewhere")
+				return resp
+			}).Stat(t.Context(), "f")
+			wantError(t, http.StatusText(status), err, want, syscall.EIO)
+		})
 	}
 }
 

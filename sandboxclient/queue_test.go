@@ -3,12 +3,15 @@ package sandboxclient_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/sandmount/sandmount/internal/wire"
 	"github.com/sandmount/sandmount/sandboxclient"
@@ -71,4 +74,57 @@ func TestCloseAnswersEveryQueuedChange(t *testing.T) {
 	for _, outcome := range []<-chan error{waiting, r.later(&sandboxclient.Remove{Name: "f"})} {
 		wantError(t, "a change", <-outcome, sandboxclient.ErrUnavailable, syscall.EIO)
 	}
+}
+
+func TestWritesBlockOnceTheLinkIsFull(t *testing.T) {
+	for _, size := range []int{1, 1 << 20} {
+		synctest.Test(t, func(t *testing.T) {
+			client := connectToMock(t, sandboxclient.Options{}, func(ctx context.Context) *http.Response {
+				<-ctx.Done()
+				return respond(http.StatusBadGateway, http.NoBody)
+			})
+			const writes = 100_000
+			write := appending(sandboxclient.File{Handle: 1}, strings.Repeat("x", size))
+			var refused atomic.Bool
+			go func() {
+				for i := 0; i < writes && !refused.Load(); i++ {
+					client.Defer(write, func(*sandboxclient.Result, error) { refused.Store(true) })
+				}
+			}()
+			synctest.Wait()
+			if got := client.Link(); got.PendingWrites == 0 || got.PendingWrites == writes || got.PendingBytes > 34<<20 || got.Requests > 64 {
+				t.Errorf("writes of %d bytes left the link at %+v", size, got)
+			}
+		})
+	}
+}
+
+// The server keeps every result from the oldest batch that has no answer.
+func TestASlowBatchKeepsTheServerWithinWhatItRemembers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		answer, finished := saying(encode(t, &wire.Result{})), make(chan struct{})
+		var slow atomic.Bool
+		client := connectToMock(t, sandboxclient.Options{}, func(ctx context.Context) *http.Response {
+			if !slow.Swap(true) {
+				<-finished
+			}
+			return answer(ctx)
+		})
+		var callers sync.WaitGroup
+		for _, calls := range []int{1, wire.MaxRemembered} {
+			callers.Go(func() {
+				for range calls {
+					if _, err := client.Do(t.Context(), &sandboxclient.Fsync{}); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+			synctest.Wait()
+		}
+		if got := client.Link().Requests; got != wire.MaxRemembered {
+			t.Errorf("%d batches were sent before the first had its answer", got)
+		}
+		close(finished)
+		callers.Wait()
+	})
 }

@@ -6,7 +6,9 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -191,5 +193,44 @@ func TestAWatcherThatIsTooFarBehindIsReset(t *testing.T) {
 	churn(1)
 	if !p.changes(began).Reset || p.changes(recent).Reset {
 		t.Error("only the watcher whose changes were dropped should be reset")
+	}
+}
+
+func TestAFilesXattrsAreLimitedTogether(t *testing.T) {
+	t.Parallel()
+	// ext4 keeps all of a file's attributes in one block, far below the limit.
+	root, err := os.MkdirTemp("/dev/shm", "xattrs") //nolint:usetesting // It must be on tmpfs.
+	if err != nil {
+		harness.Missing(t, err.Error())
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(root) })
+	p := start(t, server.Config{Root: root}, time.Hour)
+	p.do(create("f", 1))
+	file := wire.File{Path: "f"}
+	for i := range 8 {
+		name := "user." + strconv.Itoa(i)
+		err := p.try(&wire.SetXattr{File: file, Name: name, Value: make([]byte, 64<<10-len(name))})[0].Failure()
+		if errors.Is(err, syscall.ENOTSUP) {
+			harness.Missing(t, "user attributes on tmpfs, which came with Linux 6.6")
+		}
+		harness.Check(t, err)
+	}
+	if got := p.do(&wire.Xattrs{File: file}).Xattrs; len(got) != 8 {
+		t.Errorf("at the limit, %d attributes were given", len(got))
+	}
+	results := p.try(&wire.SetXattr{File: file, Name: "user.8"}, &wire.Xattrs{File: file}, &wire.Stat{File: file})
+	harness.Check(t, errors.Join(results[0].Failure(), results[2].Failure()))
+	wantError(t, "one name more", results[1].Failure(), syscall.E2BIG)
+}
+
+// List has the same check at a million names, which take too long to make.
+func TestADirectoryThatIsTooLargeToListCanBeSearched(t *testing.T) {
+	t.Parallel()
+	p := start(t, server.Config{}, time.Hour)
+	p.do(create("a", 1), create("b", 2), create("c", 3))
+	for siblings, want := range map[int]int{3: 3, 2: 1} {
+		if got := p.do(&wire.Lookup{Name: "b", Siblings: siblings}).Listings[0]; len(got.Entries) != want || got.Complete != (want == 3) {
+			t.Errorf("with room for %d names, got %+v", siblings, got)
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -17,6 +18,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/sandmount/sandmount/internal/harness"
 	"github.com/sandmount/sandmount/sandboxclient"
@@ -124,6 +127,19 @@ func TestCutCopyLeavesNothing(t *testing.T) {
 		t.Fatalf("part of a binary is installed as %q", whole)
 	}
 	b.connect(t, via.Command(b.prefix))
+}
+
+func TestACopyClearsAwayOldVersions(t *testing.T) {
+	b := newBox(t)
+	for name, days := range map[string]int{"server-old": 9, "server-recent": 6} {
+		path, made := filepath.Join(b.folder, name), time.Now().AddDate(0, 0, -days)
+		harness.WriteFile(t, path, "")
+		harness.Check(t, os.Chtimes(path, made, made))
+	}
+	b.connect(t, via.Command(b.prefix))
+	if len(b.files(t, "server-old")) != 0 || len(b.files(t, "server-recent")) != 1 {
+		t.Errorf("the folder holds %q", b.files(t, "*"))
+	}
 }
 
 func TestBannersAndJoinedArguments(t *testing.T) {
@@ -235,4 +251,16 @@ func TestCancelEndsAStuckLogin(t *testing.T) {
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestASilentLoginIsGivenUp(t *testing.T) {
+	opts := via.Options{Binary: foreignBinary(t)}
+	synctest.Test(t, func(t *testing.T) {
+		pipe, _ := net.Pipe()
+		began := time.Now()
+		_, err := via.Dial(t.Context(), func(context.Context) (io.ReadWriteCloser, error) { return pipe, nil }, opts)
+		if waited := time.Since(began); err == nil || !strings.Contains(err.Error(), "without asking questions") || waited != 30*time.Second {
+			t.Errorf("after %v, got %v", waited, err)
+		}
+	})
 }
