@@ -116,7 +116,7 @@ func (c *Client) Traits() Traits { return c.traits }
 func (c *Client) RoundTrip() time.Duration { return c.link.roundTrip() }
 
 // Patience returns the longest that a call waits for a busy or absent server.
-func (c *Client) Patience() time.Duration { return c.patience() }
+func (c *Client) Patience() time.Duration { return max(c.opts.IOTimeout, c.traits.BusyWait) }
 
 // Tenure returns the tenure that is in force, as far as the client knows. Locks
 // that were granted in another have been lost.

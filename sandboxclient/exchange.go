@@ -252,10 +252,10 @@ func (a *attempts) judge(ctx context.Context, _ *http.Response, err error) (bool
 	c := a.client
 	if errors.Is(err, ErrBusy) {
 		a.broken = time.Time{}
-		if time.Since(a.troubled) < c.patience() {
+		if time.Since(a.troubled) < c.Patience() {
 			return true, nil
 		}
-		return false, fmt.Errorf("gave up after %s: %w", c.patience(), err)
+		return false, fmt.Errorf("gave up after %s: %w", c.Patience(), err)
 	}
 	if a.probing {
 		if errors.Is(err, wire.CodeSessionLost) {

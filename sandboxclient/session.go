@@ -42,20 +42,17 @@ func (c *Client) use() {
 	}
 }
 
-// patience is how long a busy server is waited for.
-func (c *Client) patience() time.Duration { return max(c.opts.IOTimeout, c.traits.BusyWait) }
-
 // silence is how long a request may go without a sign of life.
 func (c *Client) silence() time.Duration {
 	if c.traits.Polled {
-		return c.patience() + time.Minute
+		return c.Patience() + time.Minute
 	}
 	return min(max(c.opts.IOTimeout/2, 500*time.Millisecond), 5*time.Second)
 }
 
 // greet opens a new session.
 func (c *Client) greet(ctx context.Context) error {
-	hello := &wire.Hello{Version: wire.Version, Lease: c.patience()}
+	hello := &wire.Hello{Version: wire.Version, Lease: c.Patience()}
 	if !c.traits.Polled {
 		hello.Heartbeat = c.silence() / 5
 	}
@@ -116,9 +113,9 @@ func (c *Client) ping(s *session) error {
 // keepAlive renews the lease, measures the round trip, and brings a broken link
 // back, for as long as the client lives.
 func (c *Client) keepAlive() {
-	interval := min(c.patience()/4, 5*time.Second)
+	interval := min(c.Patience()/4, 5*time.Second)
 	if c.traits.Polled {
-		interval = c.patience() / 4
+		interval = c.Patience() / 4
 	}
 	// The handshake's time includes dialling, so measure again soon.
 	timer := time.NewTimer(min(interval, 100*time.Millisecond))

@@ -20,14 +20,14 @@ func (c *Client) Watch(ctx context.Context, deliver func(*Changes)) error {
 	defer cancel()
 	w := &watcher{follow: !c.traits.Polled, deliver: deliver}
 	req := &request{route: wire.RouteWatch, open: w.follow, housekeeping: true, write: w.write, read: w.read}
+	if w.follow {
+		req.missed = func(*session) { w.fallBehind() }
+	}
 	for {
 		var again <-chan time.Time
 		if c.idle() {
 			w.fallBehind()
 		} else {
-			if w.follow {
-				req.missed = func(*session) { w.fallBehind() }
-			}
 			if err := c.exchange(ctx, req); err != nil {
 				w.fallBehind()
 			}

@@ -33,7 +33,7 @@ func (w watchdog) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	if !w.open {
 		// A server that only ever sends heartbeats must not hold a call for ever.
-		body.deadline = time.Now().Add(max(10*w.client.patience(), time.Minute))
+		body.deadline = time.Now().Add(max(10*w.client.Patience(), time.Minute))
 	}
 	body.timer = time.AfterFunc(body.limit, func() { cancel(silenceError(body.limit)) })
 	resp, err := w.client.carrier.RoundTrip(req.WithContext(ctx))

@@ -23,10 +23,10 @@ func Clean(s string) string {
 	return controls.ReplaceAllLiteralString(strings.ToValidUTF8(s, "\uFFFD"), "")
 }
 
+var separators = strings.NewReplacer("\n", `\n`, "\t", `\t`)
+
 // Line is Clean for text, such as a file name, that must not start a line or a column of its own.
-func Line(s string) string {
-	return strings.NewReplacer("\n", `\n`, "\t", `\t`).Replace(Clean(s))
-}
+func Line(s string) string { return separators.Replace(Clean(s)) }
 
 // maxPending bounds how much of an unfinished line a Writer holds back.
 const maxPending = 64 << 10
