@@ -35,6 +35,9 @@ transcripts or hook events. A FILE may be a directory, or - for standard input.`
 	cmd.RunE = func(cmd *cobra.Command, files []string) error {
 		ctx := cmd.Context()
 		if len(files) > 0 {
+			if flag := firstGiven(cmd, "directory", "session", "environment", "tenant"); flag != "" {
+				return usageErrorf("a FILE is read on this machine, and cannot go with --%s", flag)
+			}
 			return a.localActivity(ctx, files, scope, follow)
 		}
 		t, err := a.openTarget(ctx, flags)

@@ -48,7 +48,12 @@ results come a page at a time.`,
 // fsTool makes the command for one tool, which takes from least to most arguments.
 // run gets as many as the most, with empty ones for those left out.
 func (a *app) fsTool(use, short string, least, most int, run func(context.Context, *target, []string) error) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.RangeArgs(least, most)}
+	cmd := &cobra.Command{Use: use, Short: short, Args: func(_ *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("write it as `fs %s`", use)
+		}
+		return nil
+	}}
 	flags := addTargetFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, err := a.openTarget(cmd.Context(), flags)

@@ -20,7 +20,7 @@ rail, not a boundary: what keeps publishing with you is that your credentials
 are not in the sandbox.`,
 		Example: `  sandmount ensure --session fix --repo ~/src/project
   claude mcp add sandbox -- sandmount mcp --session fix`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 	}
 	flags := addTargetFlags(cmd)
 	cmd.Flags().StringArrayVar(&opts.Policy.Deny, "deny", nil, "also refuse this `command`, such as 'npm publish' (repeatable)")

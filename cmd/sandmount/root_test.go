@@ -2,8 +2,10 @@ package main
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -48,6 +50,10 @@ func TestMisuseIsOneLineAndStatus2(t *testing.T) {
 		"exec":                            "name a command",
 		"exec -e =x true":                 "variable's name",
 		"rm name":                         "--session NAME",
+		"mcp name":                        "--session NAME",
+		"fs read":                         "`fs read PATH`",
+		"fs grep a b c":                   "`fs grep PATTERN [PATH]`",
+		"activity --session s file":       "cannot go with --session",
 		"rm --tenant t":                   "--tenant needs",
 		"status -C a --session b":         "session",
 		"serve --root .":                  "--listen",
@@ -96,12 +102,22 @@ func checkCommandLines(t *testing.T, where, script string) {
 		t.Error(err)
 		return
 	}
-	config := &expand.Config{Env: expand.FuncEnviron(func(string) string { return "x" })}
+	config := &expand.Config{
+		Env:      expand.FuncEnviron(func(string) string { return "x" }),
+		CmdSubst: func(out io.Writer, _ *syntax.CmdSubst) error { _, err := io.WriteString(out, "x"); return err },
+	}
 	for node := range syntax.Preorder(file) {
-		if call, ok := node.(*syntax.CallExpr); ok && len(call.Args) > 0 && call.Args[0].Lit() == "sandmount" {
-			// A word that only a running shell could expand is not judged.
-			if args, err := expand.Fields(config, call.Args[1:]...); err == nil && accepts(args) != nil {
-				t.Errorf("%s: sandmount %q: %v", where, args, accepts(args))
+		call, ok := node.(*syntax.CallExpr)
+		if !ok {
+			continue
+		}
+		// Another program may start it, as an MCP client does.
+		for i, word := range call.Args {
+			if word.Lit() == "sandmount" && (i == 0 || call.Args[i-1].Lit() == "--") {
+				args, err := expand.Fields(config, call.Args[i+1:]...)
+				if err = errors.Join(err, accepts(args)); err != nil {
+					t.Errorf("%s: sandmount %q: %v", where, args, err)
+				}
 			}
 		}
 	}
@@ -119,9 +135,15 @@ func TestEveryCommandHasExamplesThatParse(t *testing.T) {
 func TestCommandLinesInTheDocsParse(t *testing.T) {
 	pages, err := filepath.Glob("../../docs/*.md")
 	harness.Check(t, err)
+	typed := regexp.MustCompile(`(?m)^\w*\$ ((?:.*\\\n)*.*)`)
 	for _, page := range append(pages, "../../README.md") {
 		for _, block := range harness.CodeBlocks(t, page, "sh") {
 			checkCommandLines(t, page, block)
+		}
+		for _, block := range harness.CodeBlocks(t, page, "console") {
+			for _, match := range typed.FindAllStringSubmatch(block, -1) {
+				checkCommandLines(t, page, match[1])
+			}
 		}
 	}
 }
