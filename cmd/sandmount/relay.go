@@ -46,9 +46,9 @@ func newRelay(root string) (*relay.Relay, error) {
 	if err != nil {
 		return nil, fmt.Errorf("resolve the root: %w", err)
 	}
-	self, err := os.Executable()
+	self, err := executable()
 	if err != nil {
-		return nil, fmt.Errorf("find this program: %w", err)
+		return nil, err
 	}
 	private := fmt.Sprintf("sandmount-%d", os.Geteuid())
 	folders := []string{filepath.Join(os.TempDir(), private)}

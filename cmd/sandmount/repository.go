@@ -14,6 +14,7 @@ import (
 	"github.com/sandmount/sandmount/gitbridge"
 	"github.com/sandmount/sandmount/gitbridge/forge"
 	"github.com/sandmount/sandmount/internal/termtext"
+	"github.com/sandmount/sandmount/mount"
 )
 
 // repositoryFlags say which repository a git command is about: a sandbox's, or with -C, a plain clone.
@@ -60,8 +61,10 @@ type repository struct {
 // mounts, and returns once they show all that do has done.
 func (a *app) withRepository(ctx context.Context, f *repositoryFlags, do func(repository) error) error {
 	// Only -C leads to a plain clone: a slip of the working directory must not publish the wrong work.
-	if _, err := a.locate(f.targetFlags); errors.Is(err, errNoMount) && f.directory != "" {
-		return a.withClone(ctx, f, do)
+	if f.directory != "" {
+		if _, err := a.locate(f.targetFlags); errors.Is(err, mount.ErrNotMounted) {
+			return a.withClone(ctx, f, do)
+		}
 	}
 	t, err := a.openTarget(ctx, f.targetFlags)
 	if err != nil {

@@ -20,9 +20,6 @@ import (
 // repoDir is the repository's place in the workspace.
 const repoDir = "repo"
 
-// errNoMount matches the failure of a command that is in no mount and names no session.
-const errNoMount = mount.ErrNotMounted
-
 // holderFlags name a session or an environment.
 type holderFlags struct{ session, environment, tenant string }
 
@@ -89,7 +86,7 @@ func (a *app) locate(f *targetFlags) (place, error) {
 		return place{}, err
 	}
 	entry, dir, err := registry.Find(f.dir())
-	if errors.Is(err, errNoMount) {
+	if errors.Is(err, mount.ErrNotMounted) {
 		return place{}, fmt.Errorf("%w; run this in a mount, or give -C DIR or --session NAME", err)
 	} else if err != nil {
 		return place{}, err
