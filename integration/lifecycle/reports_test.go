@@ -1,6 +1,7 @@
 package lifecycle_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
@@ -90,4 +91,39 @@ func TestDoctorOnAHealthyMachine(t *testing.T) {
 	broken := s.Sandmount("doctor").Env("PATH="+s.Bin, "DOCKER_HOST=unix://"+s.Root+"/no-engine.sock").Run()
 	equal(t, "status with no programs", broken.Code, 1)
 	mentions(t, broken.Stdout, "install the git package", "install the bubblewrap package", "install the fuse3 package", "point DOCKER_HOST")
+}
+
+func TestDoctorGivesTheFixForEachFault(t *testing.T) {
+	s := newScene(t)
+	s.Env = append(s.Env, "DOCKER_HOST=unix://"+s.Root+"/no-engine.sock")
+	server := s.Serve(s.Dir("sandbox"))
+	s.attach(server.URL())
+	server.Kill()
+	s.awaitLink("down", func(l link) bool { return l.State != "up" })
+	harness.Check(t, os.Chmod(s.State, 0o755))
+
+	// Within this there is no /dev/fuse, and no further user namespace.
+	result := s.Command("bwrap", "--unshare-user", "--disable-userns", "--bind", "/", "/", "--dev", "/dev", harness.Binary(t), "doctor", "--json").
+		Env("SANDMOUNT_STORE=nonsense", "SANDMOUNT_DAIV_URL=nonsense").Run()
+	equal(t, "status", result.Code, 1)
+	var report struct {
+		Checks []struct{ Check, Status, Fix string }
+	}
+	harness.Check(t, json.Unmarshal([]byte(result.Stdout), &report))
+	findings := map[string]string{}
+	for _, c := range report.Checks {
+		findings[c.Check] = c.Status + ": " + c.Fix
+	}
+	for check, phrases := range map[string][]string{
+		"fuse":            {"failed", "modprobe fuse"},
+		"bubblewrap":      {"warning", "allow it"},
+		"user namespaces": {"warning", "--provider docker"},
+		"state":           {"warning", "chmod 700"},
+		"store":           {"failed", "unset it"},
+		"provider docker": {"failed", "DOCKER_HOST"},
+		"provider daiv":   {"failed", "SANDMOUNT_DAIV_KEY"},
+		"mount":           {"failed", "mend the link"},
+	} {
+		mentions(t, check+" "+findings[check], phrases...)
+	}
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
+const seeStatus = "see `sandmount status`"
+
 // StateDir checks that the state directory, which holds workspaces and the store's secret, is private.
 func StateDir(dir string) Finding {
 	const check = "state"
@@ -73,7 +75,7 @@ func Mount(ctx context.Context, e *mount.Entry) []Finding {
 	}
 	status, err := e.Status(ctx)
 	if err != nil {
-		return []Finding{remedied(check, Failed, err.Error())}
+		return []Finding{remedied(check, Failed, err.Error()).orFix(seeStatus)}
 	}
 	if status.Link.State != sandboxclient.LinkUp {
 		return []Finding{found(check, Failed, "%s cannot reach %s: %s", e.Dir, e.Source, status.Link.LastError).
@@ -81,7 +83,7 @@ func Mount(ctx context.Context, e *mount.Entry) []Finding {
 	}
 	carrier, err := e.Carrier()
 	if err != nil {
-		return []Finding{remedied(check, Failed, err.Error())}
+		return []Finding{remedied(check, Failed, err.Error()).orFix(seeStatus)}
 	}
 	defer carrier.Close()
 	return append([]Finding{found(check, OK, "%s shows %s", e.Dir, e.Source)}, Sandbox(ctx, e.Dir, carrier)...)
@@ -93,7 +95,7 @@ func Sandbox(ctx context.Context, name string, carrier sandboxclient.Carrier) []
 	defer cancel()
 	client, err := sandboxclient.Connect(ctx, carrier, sandboxclient.Options{})
 	if err != nil {
-		return []Finding{found("sandbox", Failed, "%s: %v", name, err).fix("see `sandmount status`")}
+		return []Finding{found("sandbox", Failed, "%s: %v", name, err).fix(seeStatus)}
 	}
 	defer client.Close()
 	findings := []Finding{clock(name, client.Info().ClockSkew, client.Link().RoundTrip)}
