@@ -24,10 +24,16 @@ func agentUser(t *testing.T) *harness.User {
 	return u
 }
 
-// agentProviders runs test on a local sandbox, and on daiv, where every request is relayed by a command.
+// agentProviders runs test with the session "agent" on each provider.
 func agentProviders(t *testing.T, test func(*testing.T, *harness.User)) {
 	t.Parallel()
 	t.Run("local", func(t *testing.T) { test(t, agentUser(t)) })
+	t.Run("docker", func(t *testing.T) {
+		engine, u := harness.Podman(t), harness.NewUser(t)
+		u.Env = append(u.Env, "DOCKER_HOST="+engine.Host)
+		agentCommand(u, "ensure", "--provider", "docker", "--image", engine.Image("git", "git"), "--network", "none").Output()
+		test(t, u)
+	})
 	t.Run("daiv", func(t *testing.T) {
 		fake := daivtest.Start(t, daivtest.Options{})
 		u := harness.NewUser(t)
@@ -125,7 +131,13 @@ func agentMCP(t *testing.T, u *harness.User) {
 		}
 	}
 	harness.Check(t, session.Close())
+
+	agentCommand(u, "fs", "write", "b").Stdin(strings.NewReader("kept")).Output()
 	agentCommand(u, "exec", "--", "git", "add", "-A").Output() // exec has no policy
+	agentCommand(u, "commit", "-m", "Add b").Output()
+	if got := agentCommand(u, "exec", "--", "git", "show", "HEAD:b").Output(); got != "kept" {
+		t.Errorf("the commit has %q", got)
+	}
 }
 
 // agentTranscript is an edit, made in cwd, of the file named after the id.
