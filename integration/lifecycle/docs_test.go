@@ -38,6 +38,23 @@ func TestGuide(t *testing.T) {
 	s.nothingLeft()
 }
 
+func TestGuideToAServerOfYourOwn(t *testing.T) {
+	s := newScene(t)
+	harness.Require(t, "openssl")
+	s.install()
+	// The other machine is this one, on loopback.
+	address, root := s.FreeAddr(), s.Dir("work")
+	host, _, _ := strings.Cut(address, ":")
+	here := strings.NewReplacer("box$ ", "", "$ ", "", "/srv/work", root, "DNS:box", "IP:"+host, "box:7070", address, ":7070", address,
+		"sandmount serve", `echo "$SANDMOUNT_TOKEN" > token; exec sandmount serve`)
+	blocks := harness.CodeBlocks(t, page("docs/guide.md"), "console")
+	serve, mount := here.Replace(blocks[len(blocks)-2]), here.Replace(blocks[len(blocks)-1])
+
+	s.Command("sh", "-ec", serve).In(s.Home).Start().AwaitOutput("Serving")
+	s.Sh(s.Home, "export SANDMOUNT_TOKEN=$(cat token)\n"+mount+"echo private > ws/file")
+	equal(t, "the file", harness.ReadFile(t, root+"/file"), "private\n")
+}
+
 func TestReadme(t *testing.T) {
 	s := newScene(t)
 	harness.Require(t, "make", "rg")

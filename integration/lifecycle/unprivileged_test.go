@@ -14,6 +14,7 @@ mount -t tmpfs none "$1"
 mknod -m 666 "$1/fuse" c 10 229
 mount --bind "$1/fuse" /dev/fuse
 cp -a /etc "$1/etc"
+rm -f "$1/etc/fuse.conf"
 mount --bind "$1/etc" /etc
 chown -R 65534:65534 "$HOME" "$SANDMOUNT_HOME" "$2"
 nobody="setpriv --reuid 65534 --regid 65534 --clear-groups"
@@ -43,7 +44,7 @@ test -s ~/ws/repo/seen
 sandmount unmount ~/ws
 
 mkdir -m 555 ~/locked; sandmount mount ~/locked 2>&1 | grep "that you can write"
-grep -q ^user_allow_other /etc/fuse.conf || sandmount mount ~/ws --allow-other 2>&1 | grep user_allow_other
+sandmount mount ~/ws --allow-other 2>&1 | grep user_allow_other
 sandmount rm -C ~/ws
 test "$(sandmount list --json)" = "[]"`
 
