@@ -68,7 +68,7 @@ func encodeLine(record object) string {
 func (p planter) session() string {
 	tool := rapid.SampledFrom([]string{"Edit", "Write", "Grep", "NotebookEdit", "Bash", "WebFetch", "mcp__db__query"}).Draw(p.T, "tool")
 	input := object{}
-	if field := pathField(tool); field != "" {
+	if field := map[string]string{"Edit": "file_path", "Write": "file_path", "Grep": "path", "NotebookEdit": "notebook_path"}[tool]; field != "" {
 		input[field] = rapid.SampledFrom([]string{"a.go", "/outside/" + secret, "../" + secret, "~/" + secret}).Draw(p.T, "path")
 	}
 	envelope := encodeLine(p.plant(object{
