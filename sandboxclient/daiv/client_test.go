@@ -167,6 +167,22 @@ func TestFileRoutes(t *testing.T) {
 	}
 }
 
+func TestLongResultsAreMarkedAsCut(t *testing.T) {
+	f, ctx := start(t, daiv.Options{}), t.Context()
+	const name = "/workspace/repo/long"
+	harness.Check(t, f.Write(ctx, f.session, name, bytes.Repeat([]byte(strings.Repeat("x", 999)+"\n"), 600), 0o644))
+	page, err := f.Read(ctx, f.session, name, 0, 0)
+	harness.Check(t, err)
+	equal(t, len(page.Content), 512_000)
+	page.Content = nil
+	equal(t, page, daiv.Page{TotalLines: 600, EndLine: 511, Truncated: true})
+
+	matches, truncated, err := f.Grep(ctx, f.session, daiv.Search{Pattern: "x", Path: name}, "")
+	harness.Check(t, err)
+	equal(t, len(matches), 200)
+	equal(t, truncated, true)
+}
+
 func TestThirteenCodes(t *testing.T) {
 	f, ctx := start(t, daiv.Options{}), t.Context()
 	f.sh(t, `echo aa >text; printf '\377' >binary; { cat binary; head -c 512000 /dev/zero; } >large; mkdir -m 0 shut`)
