@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/sandmount/sandmount/gitbridge/forge"
@@ -100,7 +101,7 @@ func (b *Bridge) run(ctx context.Context, c call) (script.Sections, error) {
 	if err != nil {
 		return nil, errorf(ErrInvalid, "%v", err)
 	}
-	var stderr tail
+	var stderr termtext.Tail
 	cmd := sandboxclient.Command{Args: args, Stdin: c.stdin, Stdout: cmp.Or[io.Writer](c.stdout, out), Stderr: &stderr}
 	if b.clone == "" {
 		// A sandbox has no credentials with which to download LFS files.
@@ -112,7 +113,7 @@ func (b *Bridge) run(ctx context.Context, c call) (script.Sections, error) {
 	case err != nil:
 		return sections, fmt.Errorf("run git: %w", err)
 	case code != 0:
-		return sections, b.scriptError(sections, code, stderr.String())
+		return sections, b.scriptError(sections, code, strings.TrimSpace(string(stderr)))
 	}
 	return sections, nil
 }

@@ -1,7 +1,6 @@
 package gitbridge
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"sync/atomic"
@@ -32,18 +31,6 @@ func (m *meter) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
-
-// A tail keeps the end of what is written to it.
-type tail struct{ data []byte }
-
-func (t *tail) Write(p []byte) (int, error) {
-	const limit = 8 << 10
-	t.data = append(t.data, p...)
-	t.data = t.data[max(0, len(t.data)-limit):]
-	return len(p), nil
-}
-
-func (t *tail) String() string { return string(bytes.TrimSpace(t.data)) }
 
 // A watchedReader remembers why a command's input failed. The command's own failure would hide that.
 type watchedReader struct {

@@ -11,7 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sandmount/sandmount/mount/internal/lastline"
+	"github.com/sandmount/sandmount/internal/termtext"
 	"github.com/sandmount/sandmount/sandboxclient"
 )
 
@@ -28,7 +28,7 @@ func (o Options) copySkills(ctx context.Context, client *sandboxclient.Client, d
 	archive, writer := io.Pipe()
 	defer archive.Close()
 	go func() { writer.CloseWithError(o.writeArchive(writer, root)) }()
-	var stderr lastline.Writer
+	var stderr termtext.Tail
 	// -o makes the sandbox's user the owner, in GNU tar and in busybox.
 	code, err := client.Run(ctx, sandboxclient.Command{Args: []string{"tar", "-xof", "-"}, Dir: "skills", Stdin: archive, Stderr: &stderr})
 	if err == nil && code != 0 {

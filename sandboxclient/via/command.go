@@ -11,11 +11,13 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/sandmount/sandmount/internal/termtext"
 )
 
 const (
-	// maxComplaint is how much of the end of a command's stderr is kept.
-	maxComplaint = 1 << 10
+	// complaintLines of a command's stderr are reported, which leaves out most of any banner.
+	complaintLines = 3
 	// exitGrace is how long a command whose input was closed has to exit, and
 	// how long its stderr may stay open afterwards, as ssh's ControlPersist
 	// keeps it.
@@ -61,7 +63,7 @@ func startChild(prefix string) (*child, error) {
 		return nil, err
 	}
 	defer childOut.Close()
-	var complaint tail
+	var complaint termtext.Tail
 	cmd := &exec.Cmd{
 		Path: "/bin/sh", Args: []string{"sh", "-c", prefix + " sh"},
 		Stdout: childOut, Stderr: &complaint,
@@ -80,7 +82,7 @@ func startChild(prefix string) (*child, error) {
 	go func() {
 		defer close(c.exited)
 		_ = cmd.Wait() // the state says all that the error does
-		if said := complaint.line(); !cmd.ProcessState.Success() && said != "" {
+		if said := complaint.LastLines(complaintLines); !cmd.ProcessState.Success() && said != "" {
 			c.failure = fmt.Errorf("%s failed (%v): %s", c.name, cmd.ProcessState, said)
 		} else if !cmd.ProcessState.Success() {
 			c.failure = fmt.Errorf("%s failed (%v)", c.name, cmd.ProcessState)
@@ -123,19 +125,4 @@ func (c *child) Close() error {
 		}
 	})
 	return nil
-}
-
-// tail keeps the end of what is written to it.
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	*t = append(*t, p...)
-	*t = (*t)[max(0, len(*t)-maxComplaint):]
-	return len(p), nil
-}
-
-// line joins the last few lines, which leaves out most of any banner.
-func (t *tail) line() string {
-	lines := strings.FieldsFunc(string(*t), func(r rune) bool { return r == '\n' || r == '\r' })
-	return strings.Join(lines[max(0, len(lines)-3):], "; ")
 }
