@@ -98,7 +98,8 @@ func TestTheSandboxHasNoSayInWhereWorkGoes(t *testing.T) {
 	w := newSeeded(t)
 	w.user("git init -q --bare other.git")
 	w.agent(`git remote set-url origin "$PWD/../../other.git"; git config url."$PWD/../../other.git".insteadOf "` + w.path("remote.git") + `"
-		git checkout -qb gh-pages; git commit -qm gh-pages --allow-empty`)
+		git config -f .gitmodules submodule.x.url "$PWD/../../other.git"; git config -f .lfsconfig remote.origin.pushurl "$PWD/../../other.git"
+		git checkout -qb gh-pages; git add .; git commit -qm gh-pages`)
 	w.publishes(PublishOptions{}, "published sandmount/gh-pages")
 	w.equal("other remote", w.user("git -C other.git for-each-ref"), "")
 }
