@@ -105,11 +105,25 @@ linters:
             - github.com/sandmount/sandmount/internal/termtext
           deny:
             - { pkg: github.com/sandmount/sandmount, desc: mount builds on the public packages alone }
+        workspace:
+          files: ["**/mount/workspace/**", "!$test"]
+          deny:
+            - { pkg: github.com/sandmount/sandmount/fusefs, desc: a service embeds this without FUSE }
+            - { pkg: github.com/sandmount/sandmount/mount$, desc: dependencies point one way }
+        server:
+          list-mode: lax
+          files: ["**/internal/server/**", "!$test", "!**/*test/*.go"]
+          allow:
+            - github.com/sandmount/sandmount/internal/server
+            - github.com/sandmount/sandmount/internal/wire
+          deny:
+            - { pkg: github.com/sandmount/sandmount, desc: the server builds on wire alone }
         provision:
           files: ["**/mount/provision/**", "!$test"]
           deny:
             - { pkg: github.com/sandmount/sandmount/fusefs, desc: provisioning knows no FUSE }
             - { pkg: github.com/sandmount/sandmount/gitbridge, desc: provisioning knows no git }
+            - { pkg: github.com/sandmount/sandmount/mount/workspace, desc: dependencies point one way }
             - { pkg: github.com/sandmount/sandmount/mount$, desc: dependencies point one way }
 
     errcheck:
