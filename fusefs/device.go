@@ -16,7 +16,6 @@ const (
 	// fsType makes the type in /proc/mounts fuse.sandmount.
 	fsType     = "sandmount"
 	fusermount = "fusermount3"
-	errBusy    = unix.EBUSY
 )
 
 // attach mounts through fusermount3 where that exists, and otherwise directly,
@@ -69,7 +68,7 @@ func detach(dir string, lazily bool) error {
 		var said []byte
 		switch said, err = cmd.CombinedOutput(); {
 		case strings.HasSuffix(string(said), "Device or resource busy\n"):
-			err = errBusy
+			err = unix.EBUSY
 		case err != nil && len(said) > 0:
 			err = errors.New(strings.TrimSpace(string(said)))
 		}

@@ -3,6 +3,7 @@ package fusefs
 import (
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -53,12 +54,7 @@ func (l *heldLocks) with(r sandboxclient.Range) []sandboxclient.Range {
 }
 
 func (l *heldLocks) exclusive() bool {
-	for _, held := range l.ranges {
-		if held.Type == unix.F_WRLCK {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(l.ranges, func(held sandboxclient.Range) bool { return held.Type == unix.F_WRLCK })
 }
 
 func rangeOf(lk *fuse.FileLock) sandboxclient.Range {

@@ -56,7 +56,7 @@ func (fs *filesystem) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name str
 	parent := fs.cache.Node(in.NodeId)
 	s := fs.successorAt(in.Pid, parent.Inode, name)
 	sought := s != nil && s.sought
-	answered := !sought && fs.lookupLocally(in, parent, name, out)
+	answered := !sought && fs.lookupLocally(in, parent, name, s, out)
 	fs.cache.Unlock()
 	if answered {
 		return fuse.OK
@@ -79,9 +79,9 @@ func persist(ask func() error) error {
 	return err
 }
 
-func (fs *filesystem) lookupLocally(in *fuse.InHeader, parent *cache.Node, name string, out *fuse.EntryOut) bool {
+func (fs *filesystem) lookupLocally(in *fuse.InHeader, parent *cache.Node, name string, s *successor, out *fuse.EntryOut) bool {
 	n, scripted := fs.relay.lookup(&in.Caller, parent.Inode, name)
-	if s := fs.successorAt(in.Pid, parent.Inode, name); !scripted && s != nil {
+	if !scripted && s != nil {
 		n, scripted = fs.cache.Learn(s.opened.Attr, s.opened.Stamp), true
 	}
 	if scripted {

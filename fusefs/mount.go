@@ -131,7 +131,7 @@ func (m *FS) Unmount(ctx context.Context) error {
 	defer m.fs.pauseRelay()()
 	// The kernel releases a closed file a moment after close has returned.
 	err := detach(m.fs.dir, false)
-	for wait := time.Millisecond; errors.Is(err, errBusy) && wait < 200*time.Millisecond; wait *= 2 {
+	for wait := time.Millisecond; errors.Is(err, unix.EBUSY) && wait < 200*time.Millisecond; wait *= 2 {
 		time.Sleep(wait)
 		err = detach(m.fs.dir, false)
 	}

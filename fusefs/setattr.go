@@ -116,13 +116,17 @@ func guessAttr(a *sandboxclient.Attr, op *sandboxclient.SetAttr, now int64) {
 	if op.Size != nil {
 		a.Size, a.Mtime = *op.Size, now
 	}
-	for field, t := range map[*int64]*int64{&a.Atime: op.Atime, &a.Mtime: op.Mtime} {
-		if t != nil {
-			if *field = *t; *t == sandboxclient.Now {
-				*field = now
-			}
-		}
+	a.Atime, a.Mtime = guessTime(a.Atime, op.Atime, now), guessTime(a.Mtime, op.Mtime, now)
+}
+
+func guessTime(old int64, set *int64, now int64) int64 {
+	switch {
+	case set == nil:
+		return old
+	case *set == sandboxclient.Now:
+		return now
 	}
+	return *set
 }
 
 // privileges returns the bits of a mode that a write, a truncation or a change of

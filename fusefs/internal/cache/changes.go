@@ -71,11 +71,7 @@ func (c *Cache) apply(change *sandboxclient.Change) {
 }
 
 func (c *Cache) applyToName(e *Entry, change *sandboxclient.Change) {
-	old := e.Inode
-	var before sandboxclient.Attr
-	if old != nil {
-		before = old.Attr
-	}
+	old, before := e.snapshot()
 	// A sweep may find what a gap hid, before the directory has been listed again.
 	wasKnown := !e.Unknown
 	n := c.takeFact(e, change)

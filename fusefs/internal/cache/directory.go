@@ -186,15 +186,19 @@ const doubted = 1
 func (c *Cache) learnName(dir *Inode, name string, attr *sandboxclient.Attr, stamp uint64) *Entry {
 	e := c.Entry(dir, name)
 	missed := !e.Unknown && e.stamp > doubted && e.stamp < max(c.floor, dir.dir.floor) && e.busy == 0
-	old := e.Inode
-	var before sandboxclient.Attr
-	if old != nil {
-		before = old.Attr
-	}
+	old, before := e.snapshot()
 	if c.setEntry(e, attr, stamp) && missed {
 		c.relayDifference(e, old, &before)
 	}
 	return e
+}
+
+// snapshot returns what e leads to, and a copy of its attributes.
+func (e *Entry) snapshot() (*Inode, sandboxclient.Attr) {
+	if e.Inode == nil {
+		return nil, sandboxclient.Attr{}
+	}
+	return e.Inode, e.Inode.Attr
 }
 
 // setEntry reports whether the fact was the newest.

@@ -198,8 +198,8 @@ func (c *Cache) Data(n *Inode) []byte {
 	return n.extra.data
 }
 
-// HasData reports whether Data would return the file, without counting as a use.
-func (c *Cache) HasData(n *Inode) bool {
+// HasData reports whether the whole file is cached, fresh or not. It does not count as a use.
+func (n *Inode) HasData() bool {
 	return n.Attr.Size == 0 || (n.extra != nil && n.extra.data != nil)
 }
 

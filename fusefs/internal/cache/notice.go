@@ -132,7 +132,8 @@ func (c *Cache) TakeNotices() ([]*Notice, []Event) {
 func (c *Cache) TakeRescans() [][]*Inode {
 	byDepth := map[int][]*Inode{}
 	for dir := range c.rescans {
-		byDepth[dir.Depth()] = append(byDepth[dir.Depth()], dir)
+		depth := dir.Depth()
+		byDepth[depth] = append(byDepth[depth], dir)
 	}
 	clear(c.rescans)
 	var levels [][]*Inode

@@ -83,7 +83,7 @@ func (p *Prefetcher) MissedFile(n *cache.Inode) {
 	case stage == arrived && s.scope != nil:
 		// It came too early, and has been evicted, as will its neighbours have been.
 		for other := range e.Dir.Children() {
-			if other.Inode.Fetched == s.number+arrived && !p.cache.HasData(other.Inode) {
+			if other.Inode.Fetched == s.number+arrived && !other.Inode.HasData() {
 				other.Inode.Fetched = 0
 			}
 		}
@@ -182,7 +182,7 @@ func (p *Prefetcher) fetchNear(scope *cache.Inode, credit, largest int64, name s
 		var wanted []*cache.Entry
 		for e := range dir.Children() {
 			n := e.Inode
-			if n.Attr.IsRegular() && n.Attr.Size <= largest && !e.Aside && (name == "" || e.Name == name) && !p.cache.HasData(n) && n.Fetched-s.number >= stages {
+			if n.Attr.IsRegular() && n.Attr.Size <= largest && !e.Aside && (name == "" || e.Name == name) && !n.HasData() && n.Fetched-s.number >= stages {
 				wanted = append(wanted, e)
 			}
 		}
