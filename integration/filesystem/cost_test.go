@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sandmount/sandmount/fusefs"
 	"github.com/sandmount/sandmount/internal/harness"
 	"github.com/sandmount/sandmount/internal/harness/netfault"
 )
@@ -88,6 +89,17 @@ func TestWarmReadsMakeNoRequest(t *testing.T) {
 	atMost(t, "plain git status", fewest(8, func(int) int64 { return requestsOf(status) }), 8)
 }
 
+func TestAPlainGitStatusPaysOnlyForItsLock(t *testing.T) {
+	w := newWorkspace(t)
+	w.populate("repo", 100, func(i int) string { return fmt.Sprintln(i) })
+	w.onS("cd repo; git init -q; git add -A; git commit -qm first")
+	w.attachOver(slowLink)
+	atMost(t, "round trips", fewest(3, func(int) int64 {
+		_, roundTrips := w.trafficOf("git -C repo status")
+		return roundTrips
+	}), 3)
+}
+
 func TestExtendedAttributesAreCachedWhetherThereOrNot(t *testing.T) {
 	harness.Require(t, "getfattr")
 	w := newWorkspace(t)
@@ -109,6 +121,12 @@ func TestWithoutTheCacheEveryReadIsARequest(t *testing.T) {
 		requestsOf(script)
 		equal(t, script+" asks again", requestsOf(script) > 0, true)
 	}
+}
+
+func TestWithoutTheCacheAWriteHasArrivedWhenItReturns(t *testing.T) {
+	w := newWorkspace(t).attachOver(slowLink, "--cache", "off")
+	w.check(errorOf(w.open(w.M("file"), os.O_WRONLY|os.O_CREATE).WriteString("data")))
+	w.holds(w.S("file"), "data")
 }
 
 // trafficOf returns what a script on the mount moves over the link, including
@@ -146,13 +164,16 @@ func TestColdWalksTakeFewRoundTrips(t *testing.T) {
 	}
 }
 
+// The ignored directory has 47 MiB of noise, which would show on the link, and
+// 1,000 MiB of holes, which would show only in the cache.
 func TestPrefetchFollowsRealAccess(t *testing.T) {
 	harness.Require(t, "rg")
 	w := newWorkspace(t)
 	const source = 500 * 4 * kib
 	w.populate("repo/src", 500, func(i int) string { return noise(i, 4*kib) })
 	w.populate("repo/node_modules", 4000, func(i int) string { return noise(-i, 12*kib) })
-	w.onS("cd repo; git init -q; echo node_modules > .gitignore")
+	w.onS(`cd repo; git init -q; echo node_modules > .gitignore
+		for d in node_modules/*/*; do (cd $d; seq -f sparse%g 25 | xargs truncate -s 512K); done`)
 
 	for script, limit := range map[string]int64{
 		"cat repo/node_modules/d01/d05/f07":   64 * kib,
@@ -164,6 +185,10 @@ func TestPrefetchFollowsRealAccess(t *testing.T) {
 	} {
 		traffic, _ := w.attachOver(slowLink).trafficOf(script)
 		atMost(t, "bytes fetched for "+script, traffic.Down, limit)
+		var status struct{ Cache fusefs.Stats }
+		w.Sandmount("status", "-C", w.mount.Dir, "--no-git", "--json").JSON(&status)
+		const names = 400 * kib
+		atMost(t, "bytes cached for "+script, status.Cache.CacheBytes, limit+names)
 		w.mount.Discard()
 	}
 }

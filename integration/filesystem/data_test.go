@@ -42,6 +42,19 @@ func TestStoresThroughMmapReachTheSandbox(t *testing.T) {
 	})
 }
 
+func TestAnUnlockSettlesStoresThroughMmap(t *testing.T) {
+	withAndWithoutCache(t, func(t *testing.T, w *workspace) {
+		harness.WriteFile(t, w.M("file"), ".....")
+		page, file := w.mapFile(w.M("file")), w.open(w.M("file"), os.O_RDWR)
+		for name, lock := range lockers {
+			w.check(lock(file, unix.F_WRLCK, false))
+			copy(page, name+"..")
+			w.check(lock(file, unix.F_UNLCK, false))
+			w.holds(w.S("file"), (name + "..")[:5])
+		}
+	})
+}
+
 func TestStoresThroughMmapShowAfterSyncOrALock(t *testing.T) {
 	w := mounted(t)
 	lock := w.open(w.M("lock"), os.O_RDWR|os.O_CREATE)

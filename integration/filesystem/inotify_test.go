@@ -91,6 +91,17 @@ func TestInotifyWatchersGetMatchingEvents(t *testing.T) {
 	}
 }
 
+func TestAPolledDirectoryRaisesEvents(t *testing.T) {
+	w := newWorkspace(t)
+	w.onS("mkdir polled; cd polled; touch edited doomed moved chmodded")
+	w.server = w.Serve(w.sandbox, "--max-watches", "1") // which the root takes
+	w.attach().agree("")
+	await := w.watch(w.M("polled"))
+	w.onS("cd polled; touch new; echo more >> edited; rm doomed; mv moved there; chmod 600 chmodded")
+	await(event{"new", unix.IN_CREATE}, event{"edited", unix.IN_MODIFY}, event{"doomed", unix.IN_DELETE},
+		event{"moved", unix.IN_DELETE}, event{"there", unix.IN_CREATE}, event{"chmodded", unix.IN_ATTRIB})
+}
+
 func TestAWatchOnOneFileGetsEvents(t *testing.T) {
 	w := newWorkspace(t)
 	w.onS("echo first > file")

@@ -1,12 +1,8 @@
 // Package filesystem tests the mount's guarantees from outside: the built binary
 // serves a directory, S, and mounts it, M, and the tests act on both.
 //
-// The randomised tests are short by default. To run them at length:
-//
-//	go test ./integration/filesystem -timeout 0 -run Model -rapid.checks 5000 -rapid.seed 0
-//	go test ./integration/filesystem -timeout 0 -run Stress -duration 10m
-//	go test ./integration/filesystem -timeout 0 -run Soak -duration 30m -v
-//	go test ./integration/filesystem -timeout 0 -run Faults -faults 1000 -seed 7 -v
+// The randomised tests are short by default, with fixed seeds that -seed and
+// -rapid.seed change. docs/guarantees.md has the flags for long runs.
 package filesystem
 
 import (

@@ -23,6 +23,7 @@ func TestPosixtest(t *testing.T) {
 	// It wants a process's fcntl locks to exclude that same process, which POSIX
 	// forbids, so it fails on a local disk too.
 	tests["FcntlFlockLocksFile"] = onlyDescriptionLocksExcludeTheirOwnProcess
+	delete(tests, "XAttrLarge") // see TestLargeXattrs
 	for _, cache := range []string{"on", "off"} {
 		t.Run("cache="+cache, func(t *testing.T) {
 			u := harness.NewUser(t)
@@ -30,10 +31,35 @@ func TestPosixtest(t *testing.T) {
 			for _, name := range slices.Sorted(maps.Keys(tests)) {
 				t.Run(name, func(t *testing.T) {
 					harness.Check(t, os.Mkdir(mount.Dir+"/"+name, 0o755))
+					failIfSkipped(t)
 					tests[name](t, mount.Dir+"/"+name)
 				})
 			}
 		})
+	}
+}
+
+// failIfSkipped is for posixtest, which skips a test whose feature is missing.
+func failIfSkipped(t *testing.T) {
+	t.Cleanup(func() {
+		if t.Skipped() {
+			t.Error("the mount lacks what this tests")
+		}
+	})
+}
+
+// ext4 has room for only a block of them.
+func TestLargeXattrs(t *testing.T) {
+	harness.RequireRoot(t)
+	w := newWorkspace(t)
+	w.check(unix.Mount("tmpfs", w.sandbox, "tmpfs", 0, ""))
+	if err := unix.Setxattr(w.sandbox, testXattr, nil, 0); err != nil {
+		t.Skip("tmpfs has user xattrs from Linux 6.6:", err)
+	}
+	failIfSkipped(t)
+	for _, cache := range []string{"on", "off"} {
+		w.Dir("sandbox/" + cache)
+		posixtest.All["XAttrLarge"](t, w.attach("--cache", cache).M(cache))
 	}
 }
 
@@ -245,11 +271,28 @@ func TestReadOnly(t *testing.T) {
 	w := mounted(t, "--read-only")
 	harness.WriteFile(t, w.S("file"), "old")
 	w.comesToHold(w.M("file"), "old")
-	failsWith(t, "write", os.WriteFile(w.M("file"), nil, 0o644), unix.EROFS)
-	failsWith(t, "mkdir", os.Mkdir(w.M("dir"), 0o755), unix.EROFS)
-	failsWith(t, "remove", os.Remove(w.M("file")), unix.EROFS)
-	harness.WriteFile(t, w.S("file"), "newer")
-	w.comesToHold(w.M("file"), "newer")
+	// The kernel refuses none of these itself.
+	file, fresh := w.M("file"), w.M("new")
+	for change, err := range map[string]error{
+		"write":       os.WriteFile(file, nil, 0o644),
+		"O_TRUNC":     errorOf(os.OpenFile(file, os.O_RDONLY|os.O_TRUNC, 0)),
+		"create":      errorOf(os.OpenFile(fresh, os.O_RDONLY|os.O_CREATE, 0o644)),
+		"O_TMPFILE":   errorOf(os.OpenFile(w.M(""), os.O_RDWR|unix.O_TMPFILE, 0o644)),
+		"mkdir":       os.Mkdir(fresh, 0o755),
+		"symlink":     os.Symlink("file", fresh),
+		"link":        os.Link(file, fresh),
+		"rename":      os.Rename(file, fresh),
+		"chmod":       os.Chmod(file, 0o600),
+		"setxattr":    unix.Setxattr(file, testXattr, nil, 0),
+		"removexattr": unix.Removexattr(file, testXattr),
+		"remove":      os.Remove(file),
+	} {
+		failsWith(t, change, err, unix.EROFS)
+	}
+	await := w.watch(w.M(""))
+	w.onS("printf er >> file")
+	await(event{"file", unix.IN_MODIFY})
+	w.comesToHold(file, "older")
 }
 
 func TestAllowOther(t *testing.T) {
@@ -271,4 +314,20 @@ func TestAllowOther(t *testing.T) {
 
 	private := w.Mount(w.server.URL())
 	equal(t, "without the flag, others are refused", asOther("/", "cat "+private.Dir+"/public").Code != 0, true)
+}
+
+func TestAServerThatIsAnotherOrdinaryUser(t *testing.T) {
+	harness.RequireRoot(t)
+	w := newWorkspace(t)
+	w.Binary = w.Root + "/sandmount" // where that user can reach it
+	w.Sh(w.sandbox, `cp "$1" "$2"; touch own foreign; chown 4321:8765 . own; chown 11:22 foreign; chmod 777 .`, harness.Binary(t), w.Binary)
+	w.server = w.ServeAfter(`read -r _ || :; exec setpriv --reuid=4321 --regid=8765 --clear-groups "$0" "$@"`, w.sandbox)
+	w.attach("--allow-other").onM("touch mine; setpriv --reuid=1234 --regid=5678 --clear-groups mkdir others")
+
+	const owners = "echo $(stat -c %u:%g own foreign mine others)"
+	equal(t, "owners in the sandbox", w.onS(owners), "4321:8765 11:22 4321:8765 4321:8765")
+	equal(t, "owners on the mount", w.onM(owners), "0:0 11:22 0:0 0:0")
+	file := w.open(w.M("mine"), os.O_WRONLY)
+	w.check(file.Chown(0, 0))
+	failsWith(t, "giving away an open file", file.Chown(11, 22), unix.EPERM)
 }

@@ -177,3 +177,17 @@ func TestAWriterKeepsItsFile(t *testing.T) {
 		equal(t, "in the sandbox", w.onS("cat elsewhere moved replaced"), "keptnewnew")
 	})
 }
+
+func TestAReaderThatLocksKeepsItsFile(t *testing.T) {
+	w := mounted(t)
+	harness.WriteFile(t, w.S("file"), "old")
+	w.comesToHold(w.M("file"), "old") // so that the open below is answered from the cache
+	reader, writer := w.open(w.M("file"), os.O_RDONLY), w.open(w.S("file"), os.O_WRONLY|os.O_APPEND)
+	w.check(flock(reader, unix.F_RDLCK, false))
+	w.onS("printf new > tmp; mv tmp file")
+	w.check(errorOf(writer.WriteString(", and longer")))
+	w.sync()
+	got, err := io.ReadAll(reader)
+	w.check(err)
+	equal(t, "the locked file", string(got), "old, and longer")
+}
