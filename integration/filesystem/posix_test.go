@@ -54,7 +54,7 @@ func TestLargeXattrs(t *testing.T) {
 	w := newWorkspace(t)
 	w.check(unix.Mount("tmpfs", w.sandbox, "tmpfs", 0, ""))
 	if err := unix.Setxattr(w.sandbox, testXattr, nil, 0); err != nil {
-		t.Skip("tmpfs has user xattrs from Linux 6.6:", err)
+		harness.Missing(t, "user xattrs on tmpfs, from Linux 6.6: "+err.Error())
 	}
 	failIfSkipped(t)
 	for _, cache := range []string{"on", "off"} {
