@@ -81,6 +81,7 @@ func BenchmarkStream(b *testing.B) {
 }
 
 // BenchmarkFullCache reads 1 GiB of small files, four times the cache's default budget.
+// It then uploads as much, since writes in flight take memory beside the cache.
 func BenchmarkFullCache(b *testing.B) {
 	u := harness.NewUser(b)
 	root := u.Dir("root")
@@ -96,6 +97,9 @@ func BenchmarkFullCache(b *testing.B) {
 	b.ReportMetric(1024/took.Seconds(), "MiB/s")
 	b.ReportMetric(float64(s.traffic().Down)/(1024*mib), "fetched÷read")
 	b.ReportMetric(memory(b, s.mount.Process, "VmHWM")/mib, "mount-MiB")
+
+	timed(b, u, s.dir, "cat "+root+"/*/* | dd of=upload bs=1M iflag=fullblock status=none")
+	b.ReportMetric(memory(b, s.mount.Process, "VmHWM")/mib, "uploading-MiB")
 }
 
 // processorTime returns how long the threads of a process have run.
