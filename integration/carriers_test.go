@@ -136,7 +136,7 @@ func startDaiv(t *testing.T) (*harness.User, *daivtest.Server, *daiv.Client) {
 	fake := daivtest.Start(t, daivtest.Options{LockWait: 30 * time.Millisecond})
 	u := harness.NewUser(t)
 	u.Env = append(u.Env, fake.Env()...)
-	client, err := daiv.New(fake.URL, daivtest.Key, daiv.Options{})
+	client, err := daiv.New(fake.URL, daivtest.Key, daiv.Options{Transport: fake.Transport})
 	harness.Check(t, err)
 	return u, fake, client
 }

@@ -144,7 +144,7 @@ func TestReapedDaivSessionIsReportedUntilMountIsRunAgain(t *testing.T) {
 	s.Env = append(s.Env, fake.Env()...)
 	first := s.mount("--provider", "daiv")
 	equal(t, "status says what is weaker", strings.Join(s.status().Limitations, "\n"), strings.Join(daiv.Limitations(), "\n"))
-	client, err := daiv.New(fake.URL, daivtest.Key, daiv.Options{})
+	client, err := daiv.New(fake.URL, daivtest.Key, daiv.Options{Transport: fake.Transport})
 	harness.Check(t, err)
 	harness.Check(t, client.Remove(t.Context(), first.Sandbox))
 	refused(t, s.Sandmount("sync", "-C", s.ws, "--json").Run(), 1, "workspace_gone", "reaped")

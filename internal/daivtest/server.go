@@ -38,6 +38,9 @@ type Options struct {
 type Server struct {
 	// URL includes the API's root. The routes are also served without it.
 	URL string
+	// Transport is for this server's clients. Parallel tests cannot share the default
+	// one: closing any httptest server may break a request on it.
+	Transport http.RoundTripper
 
 	opts Options
 	dir  string
@@ -63,7 +66,7 @@ func Start(tb testing.TB, opts Options) *Server {
 	}
 	s := &Server{opts: opts, dir: tb.TempDir(), sessions: map[string]*session{}}
 	web := httptest.NewServer(s.routes())
-	s.URL = web.URL + "/api/v1"
+	s.URL, s.Transport = web.URL+"/api/v1", web.Client().Transport
 	tb.Cleanup(func() {
 		s.mu.Lock()
 		for _, session := range s.sessions {

@@ -63,7 +63,8 @@ func TestDockerProvider(t *testing.T) {
 
 func TestDaivProvider(t *testing.T) {
 	t.Parallel()
-	client := must(daivclient.New(daivtest.Start(t, daivtest.Options{}).URL, daivtest.Key, daivclient.Options{}))(t)
+	fake := daivtest.Start(t, daivtest.Options{})
+	client := must(daivclient.New(fake.URL, daivtest.Key, daivclient.Options{Transport: fake.Transport}))(t)
 	subject{daiv.New(daiv.Config{Client: client, Server: harness.Binary(t)}), "", provision.NetworkNone, nil, true}.test(t)
 }
 

@@ -31,11 +31,14 @@ func (f fixture) connect(t *testing.T) *sandboxclient.Client {
 }
 
 // replyDropper turns the reply to the next request into a gateway's failure.
-type replyDropper struct{ armed atomic.Bool }
+type replyDropper struct {
+	next  http.Transport
+	armed atomic.Bool
+}
 
 func (d *replyDropper) RoundTrip(req *http.Request) (*http.Response, error) {
 	drop := d.armed.Swap(false)
-	resp, err := http.DefaultTransport.RoundTrip(req)
+	resp, err := d.next.RoundTrip(req)
 	if err != nil || !drop {
 		return resp, err
 	}

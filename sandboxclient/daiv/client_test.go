@@ -3,6 +3,7 @@ package daiv_test
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,6 +36,7 @@ func start(t *testing.T, opts daiv.Options) fixture {
 	t.Helper()
 	t.Parallel()
 	fake := daivtest.Start(t, daivtest.Options{LockWait: 30 * time.Millisecond})
+	opts.Transport = cmp.Or(opts.Transport, fake.Transport)
 	client, err := daiv.New(fake.URL+"/", daivtest.Key+"\r\n", opts)
 	harness.Check(t, err)
 	session, err := client.Create(t.Context(), daiv.SessionSpec{Image: "debian", Environment: map[string]string{"GREETING": "hi"}})
@@ -268,7 +270,7 @@ func TestWrongSettingsAreNamed(t *testing.T) {
 		"is not the id":       {f.fake.URL, daivtest.Key, "../-/health"},
 		"does not exist":      {f.fake.URL, daivtest.Key, "0123abcd"},
 	} {
-		client, err := daiv.New(settings[0], settings[1], daiv.Options{})
+		client, err := daiv.New(settings[0], settings[1], daiv.Options{Transport: f.fake.Transport})
 		if err == nil {
 			err = client.Resume(t.Context(), settings[2])
 		}
@@ -296,7 +298,7 @@ func TestOnlySafeRequestsAreRepeated(t *testing.T) {
 				w.WriteHeader(status)
 			}))
 			defer server.Close()
-			client, err := daiv.New(server.URL, "key", daiv.Options{})
+			client, err := daiv.New(server.URL, "key", daiv.Options{Transport: server.Client().Transport})
 			harness.Check(t, err)
 			ctx := t.Context()
 			for _, err := range []error{
@@ -307,7 +309,9 @@ func TestOnlySafeRequestsAreRepeated(t *testing.T) {
 				second(client.Edit(ctx, "id", "/workspace/a", "a", "b", false)),
 				second(client.Delete(ctx, "id", "/workspace/a")),
 			} {
-				equal(t, err != nil && daiv.Transient(err) == transient, true)
+				if err == nil || daiv.Transient(err) != transient {
+					t.Errorf("got %v, want an error for which Transient is %v", err, transient)
+				}
 			}
 			equal(t, requests.Swap(0), 6)
 			_, _ = client.List(ctx, "id", "/workspace")

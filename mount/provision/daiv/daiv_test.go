@@ -19,7 +19,7 @@ func newCore(t *testing.T, opts daivtest.Options, server string) (*provision.Cor
 	t.Helper()
 	t.Parallel()
 	fake := daivtest.Start(t, opts)
-	client, err := api.New(fake.URL, daivtest.Key, api.Options{})
+	client, err := api.New(fake.URL, daivtest.Key, api.Options{Transport: fake.Transport})
 	harness.Check(t, err)
 	store, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "store.db"))
 	harness.Check(t, err)
