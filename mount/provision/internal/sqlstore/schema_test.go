@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
 
 	"github.com/sandmount/sandmount/internal/harness"
@@ -12,10 +13,15 @@ import (
 )
 
 func TestMigrationsKeepDataApplyWholeAndRefuseTheFuture(t *testing.T) {
-	db, err := sql.Open("sqlite", t.TempDir()+"/store.db")
+	t.Run("SQLite", func(t *testing.T) { testMigrations(t, "sqlite", t.TempDir()+"/store.db", "") })
+	t.Run("PostgreSQL", func(t *testing.T) { testMigrations(t, "pgx", harness.Postgres(t), `SELECT pg_advisory_xact_lock($1)`) })
+}
+
+func testMigrations(t *testing.T, driver, address, lock string) {
+	db, err := sql.Open(driver, address)
 	harness.Check(t, err)
 	defer db.Close()
-	s, ctx, h := New(db, ""), t.Context(), provision.Session("acme", "s")
+	s, ctx, h := New(db, lock), t.Context(), provision.Session("acme", "s")
 	harness.Check(t, Migrate(ctx, s))
 	harness.Check(t, s.Put(ctx, &provision.Record{Holder: h}, provision.Unlimited))
 
